@@ -1,0 +1,24 @@
+# `make` builds all of dist/, and is quick when nothing changed.
+
+CFLAGS ?= -O2
+C_RULES := -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
+NAPI = $(shell node -p 'require("node-api-headers").include_dir')
+TYPESCRIPT := $(shell find src cli gen -name '*.ts' 2>/dev/null)
+
+.PHONY: all native
+all: dist/cordon.js
+native: dist/native/cordon-init dist/native/cordon-launch dist/native/syscalls.node
+
+dist/cordon.js: $(TYPESCRIPT) scripts/bundle.ts package.json
+	node --import tsx scripts/bundle.ts
+
+# Static, so that they run in any image and start without a dynamic linker.
+dist/native/cordon-init: $(wildcard src/guest/init/*.[ch])
+dist/native/cordon-launch: $(wildcard src/confinement/launch/*.[ch])
+dist/native/cordon-init dist/native/cordon-launch:
+	mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -static -s -o $@ $(filter %.c,$^)
+
+dist/native/syscalls.node: src/host/syscalls.c
+	mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<

@@ -1,0 +1,33 @@
+version: v2
+clean: true
+inputs:
+  - directory: proto
+    paths:
+      - proto/cordon
+plugins:
+  - local: protoc-gen-es
+    out: gen/es
+    opt:
+      - target=ts
+      - import_extension=js
+      - rewrite_imports=./buf/validate/**/*_pb.js:@bufbuild/protovalidate/gen
+  - local: protoc-gen-ts_proto
+    out: gen/grpc-js
+    strategy: all
+    # A client needs Timestamp, but none of the options that drive validation and the command line.
+    include_imports: true
+    include_wkt: true
+    exclude_types:
+      - buf.validate
+      - cordon.v1.argument
+      - cordon.v1.code_info
+      - cordon.v1.refuses
+      - cordon.v1.verb
+    opt:
+      - outputServices=grpc-js
+      - esModuleInterop=true
+      - importSuffix=.js
+      - emitImportedFiles=false
+      - exportCommonSymbols=false
+      - annotateFilesWithVersion=false
+      - env=node

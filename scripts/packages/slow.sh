@@ -1,0 +1,1 @@
+# What the slow tiers and the benchmark drive. Sourced by setup.sh.

@@ -1,0 +1,11 @@
+# What `npm test` drives. Sourced by setup.sh.
+need 'has curl' curl curl curl curl
+need 'has git' git git git git
+need 'has tmux' tmux tmux tmux tmux
+need 'has pgrep' procps procps-ng procps-ng procps
+need 'has awk' mawk gawk gawk gawk
+need 'has vim' vim vim-enhanced vim vim
+need 'has mke2fs' e2fsprogs e2fsprogs e2fsprogs e2fsprogs
+need 'has setpriv' util-linux util-linux util-linux util-linux
+need '/usr/bin/python3 -c "import grpc"' python3-grpcio python3-grpcio python-grpcio python3-grpcio
+need '/usr/bin/python3 -c "import grpc_tools"' python3-grpc-tools python3-grpcio-tools python-grpcio-tools python3-grpcio-tools

@@ -1,0 +1,14 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
+    // Most tests wait on real processes, so more workers than cores still pays.
+    maxWorkers: 4,
+    projects: [
+      { extends: true, test: { name: "core", include: ["test/**/*.test.ts"], exclude: ["test/**/*.slow.test.ts"] } },
+      { extends: true, test: { name: "slow", include: ["test/**/*.slow.test.ts"], testTimeout: 600_000 } },
+    ],
+  },
+});
