@@ -22,3 +22,8 @@ dist/native/cordon-init dist/native/cordon-launch:
 dist/native/syscalls.node: src/host/syscalls.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<
+
+all: dist/native/next-data.node
+dist/native/next-data.node: src/host/tree/next-data.c
+	mkdir -p $(@D)
+	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<

@@ -1,0 +1,57 @@
+import { existsSync } from "node:fs";
+import { rmdir, unlink } from "node:fs/promises";
+import { basename, dirname } from "node:path";
+import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import { Cursor } from "./cursor.js";
+import { hasErrno } from "./errno.js";
+import { nameOf } from "./file-entry.js";
+import { Access, type Name, Pin } from "./pin.js";
+
+/** How often one directory is emptied before a command that keeps filling it is declared the winner. */
+const MOST_PASSES = 16;
+
+/**
+ * Removes `path` and all beneath it, whatever its depth, modes and names. It follows no link from `path` down, and
+ * stops with EBUSY at a mount point. A missing path is no error.
+ */
+export async function removeTree(path: string): Promise<void> {
+  if (!existsSync(dirname(path))) return;
+  using parent = Pin.trusted(dirname(path));
+  await removeEntry(parent, nameOf(basename(path)));
+}
+
+export async function removeEntry(parent: Pin, name: Name): Promise<void> {
+  if (["", ".", ".."].includes(name)) throw new Error(`"${name}" is no name of something to remove`);
+  using cursor = new Cursor(parent, Access.write);
+  const levels = [{ names: [name], passes: 0 }];
+  for (let level = levels.at(-1); level; level = levels.at(-1)) {
+    const next = level.names.at(-1);
+    if (next === undefined) {
+      levels.pop();
+      if (levels.length > 0) cursor.up();
+    } else if (await removeLeaf(cursor.here.at(next))) {
+      level.names.pop();
+      level.passes = 0;
+    } else {
+      if (++level.passes > MOST_PASSES) {
+        throw refuse(RefusalCode.FILE_CHANGED, "a command keeps writing in the directory; end it and try again");
+      }
+      using directory = cursor.here.child(next);
+      if (!directory?.stats.isDirectory()) continue;
+      cursor.down(directory);
+      levels.push({ names: await cursor.here.names(), passes: 0 });
+    }
+  }
+}
+
+/** False if a directory that holds something is there. */
+export async function removeLeaf(path: Buffer): Promise<boolean> {
+  try {
+    await unlink(path).catch((error: unknown) => (hasErrno(error, "EISDIR") ? rmdir(path) : Promise.reject(error)));
+    return true;
+  } catch (error) {
+    if (hasErrno(error, "ENOENT")) return true;
+    if (hasErrno(error, "ENOTEMPTY", "ENOTDIR")) return false;
+    throw error;
+  }
+}

@@ -1,0 +1,181 @@
+import { randomUUID } from "node:crypto";
+import { chmodSync, lchownSync, lutimesSync } from "node:fs";
+import { type FileHandle, link, mkdir, open, rename, symlink, unlink } from "node:fs/promises";
+import { timestampMs } from "@bufbuild/protobuf/wkt";
+import { type FileEntry, FileKind } from "../../../gen/es/cordon/v1/file_pb.js";
+import { RefusalCode, type RefusalError, refuse } from "../../refusal/refusal-error.js";
+import type { Identity } from "../sandbox-identity.js";
+import { Cursor } from "./cursor.js";
+import { hasErrno, ignoring } from "./errno.js";
+import { KEPT_MODE, nameOf, quoted } from "./file-entry.js";
+import { Access, type Name, Pin } from "./pin.js";
+import type { TreePart } from "./read-tree.js";
+import { removeEntry } from "./remove-tree.js";
+
+const NAME_MAX = 255;
+const TARGET_MAX = 4095;
+
+function malformed(cause: string): RefusalError {
+  return refuse(RefusalCode.REQUEST_INVALID, `the transfer is malformed: ${cause}`, "entry");
+}
+
+export interface StagingOptions {
+  /** Who is to own the tree, if not this process. */
+  readonly owner?: Identity;
+  /** Whether a tree that is a single file is flushed to the disk. */
+  readonly flush?: boolean;
+}
+
+/**
+ * Builds a tree from untrusted parts, in a directory that nobody else can reach. Every name is new and is one
+ * component, and only directories made here are entered, so no part can lead elsewhere. Whatever has not been moved
+ * away is removed on disposal.
+ */
+export class StagedTree implements AsyncDisposable {
+  /** The tree's top is `name` in `staging`. */
+  readonly name: Name = randomUUID();
+  readonly staging: Pin;
+  top: FileEntry | undefined;
+  entries = 0;
+  bytes = 0;
+  readonly #cursor: Cursor;
+  readonly #directories: { name: Name; entry: FileEntry }[] = [];
+  readonly #hardLinks = new Set<number>();
+  #file: { handle: FileHandle; name: Name; entry: FileEntry; length: number; endsInHole: boolean } | undefined;
+
+  constructor(
+    staging: string,
+    private readonly options: StagingOptions = {},
+  ) {
+    this.staging = Pin.trusted(staging);
+    this.#cursor = new Cursor(this.staging, Access.asIs);
+  }
+
+  async add(part: TreePart): Promise<void> {
+    if (part.case === "entry") return this.#begin(part.value);
+    const file = this.#file;
+    if (!file) throw malformed("content must follow the entry of a file");
+    const length = part.case === "hole" ? Number(part.value) : part.value.length;
+    if (!Number.isSafeInteger(this.bytes + length)) throw malformed("it holds more than 8 PiB");
+    if (part.case === "data") {
+      for (let done = 0; done < length; ) {
+        done += (await file.handle.write(part.value, done, length - done, file.length + done)).bytesWritten;
+      }
+    }
+    if (length > 0) file.endsInHole = part.case === "hole";
+    file.length += length;
+    this.bytes += length;
+  }
+
+  /** Ends the input, and gives the entry of the tree's top. */
+  async finish(): Promise<FileEntry> {
+    if (!this.top) throw malformed("it holds nothing");
+    await this.#riseTo(0);
+    await this.#dropSpareLinks();
+    return this.top;
+  }
+
+  async #begin(entry: FileEntry): Promise<void> {
+    const name = this.#checkedName(entry);
+    await this.#riseTo(entry.depth);
+    this.top ??= entry;
+    if (entry.kind === FileKind.SPECIAL) return;
+    this.entries++;
+    try {
+      await this.#make(name, entry);
+    } catch (error) {
+      throw hasErrno(error, "EEXIST") ? malformed(`${quoted(name)} comes twice in one directory`) : error;
+    }
+  }
+
+  #checkedName(entry: FileEntry): Name {
+    if (!this.top) {
+      if (entry.depth === 0 && [FileKind.FILE, FileKind.DIRECTORY].includes(entry.kind)) return this.name;
+      throw malformed("the first entry must be a file or a directory, at depth 0");
+    }
+    const name = nameOf(entry.name, entry.rawName);
+    if (entry.depth === 0 || entry.depth > this.#directories.length) {
+      throw malformed(`${quoted(name)} has depth ${entry.depth}, where no directory is open`);
+    }
+    if (name.length > NAME_MAX || /^\.{0,2}$|[/\0]/.test(name)) {
+      throw malformed(`${quoted(name)} is not one file name of 1 to ${NAME_MAX} bytes`);
+    }
+    return name;
+  }
+
+  async #make(name: Name, entry: FileEntry): Promise<void> {
+    const path = this.#cursor.here.at(name);
+    if (entry.kind === FileKind.DIRECTORY) {
+      await mkdir(path, 0o700);
+      using directory = this.#cursor.here.child(name);
+      if (!directory?.stats.isDirectory()) throw new Error("the staging directory was tampered with");
+      this.#cursor.down(directory);
+      this.#directories.push({ name, entry });
+    } else if (entry.kind === FileKind.LINK) {
+      const target = nameOf(entry.linkTarget, entry.rawLinkTarget);
+      if (target === "" || target.length > TARGET_MAX || target.includes("\0")) {
+        throw malformed(`the link ${quoted(name)} needs a target of 1 to ${TARGET_MAX} bytes`);
+      }
+      await symlink(Buffer.from(target, "latin1"), path);
+      this.#stamp(name, entry);
+    } else if (entry.kind !== FileKind.FILE) {
+      throw malformed(`${quoted(name)} has no kind`);
+    } else if (this.#hardLinks.has(entry.hardLink)) {
+      const spare = this.#spareLink(entry.hardLink);
+      // The spare link counts too, so it has to become the last one that the filesystem allows.
+      await link(spare, path).catch((error: unknown) =>
+        hasErrno(error, "EMLINK") ? rename(spare, path) : Promise.reject(error),
+      );
+    } else {
+      this.#file = { handle: await open(path, "wx", 0o600), name, entry, length: 0, endsInHole: false };
+      if (entry.hardLink === 0) return;
+      this.#hardLinks.add(entry.hardLink);
+      await link(path, this.#spareLink(entry.hardLink));
+    }
+  }
+
+  /** A name beside the tree for a file with hard links, since its first name may be too deep to reach again. */
+  #spareLink(number: number): Buffer {
+    return this.staging.at(`${this.name}.${number}`);
+  }
+
+  async #dropSpareLinks(): Promise<void> {
+    for (const number of this.#hardLinks) await unlink(this.#spareLink(number)).catch(ignoring("ENOENT"));
+    this.#hardLinks.clear();
+  }
+
+  /** Completes the open file, and the directories from `depth` down, whose modes could not be set while they filled. */
+  async #riseTo(depth: number): Promise<void> {
+    if (this.#file) {
+      const { handle, name, entry, length, endsInHole } = this.#file;
+      if (endsInHole) await handle.truncate(length);
+      if (this.options.flush && entry.depth === 0) await handle.datasync();
+      this.#file = undefined;
+      await handle.close();
+      this.#stamp(name, entry);
+    }
+    for (const { name, entry } of this.#directories.splice(depth).reverse()) {
+      this.#cursor.up();
+      this.#stamp(name, entry);
+    }
+  }
+
+  #stamp(name: Name, { kind, mode, modifiedAt }: FileEntry): void {
+    const path = this.#cursor.here.at(name);
+    const { owner } = this.options;
+    if (owner) lchownSync(path, owner.uid, owner.gid);
+    if (kind !== FileKind.LINK) chmodSync(path, (mode ?? (kind === FileKind.FILE ? 0o644 : 0o755)) & KEPT_MODE);
+    if (!modifiedAt) return;
+    // Half a microsecond keeps the trip through floating point from rounding down. Text allows times before 1970.
+    const seconds = String(timestampMs(modifiedAt) / 1000 + 5e-7);
+    lutimesSync(path, seconds, seconds);
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    using staging = this.staging;
+    this.#cursor[Symbol.dispose]();
+    await this.#file?.handle.close();
+    await this.#dropSpareLinks();
+    await removeEntry(staging, this.name);
+  }
+}

@@ -1,0 +1,144 @@
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync } from "node:fs";
+import { readdir, rename } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import type { Miss } from "../../../gen/es/cordon/v1/facts_pb.js";
+import type { Storage } from "../../../gen/es/cordon/v1/workspace_pb.js";
+import { sandboxIdentity } from "../../host/sandbox-identity.js";
+import { hasErrno } from "../../host/tree/errno.js";
+import { Access, Pin } from "../../host/tree/pin.js";
+import { readTree } from "../../host/tree/read-tree.js";
+import { removeTree } from "../../host/tree/remove-tree.js";
+import { StagedTree } from "../../host/tree/staged-tree.js";
+import { walkTree } from "../../host/tree/walk-tree.js";
+import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import { DiskGuard } from "./disk-guard.js";
+import { probeQuota } from "./probe-quota.js";
+import { isQuota, WorkspaceDirectory } from "./workspace-directory.js";
+
+/** Marks a directory as ours: one without it is never removed, wherever the state directory was pointed. */
+const SUFFIX = ".cordon";
+
+export interface StorageUsage {
+  readonly bytes: bigint;
+  readonly inodes: bigint;
+}
+
+/** The workspaces' directories and quota volumes. Which workspaces exist is the store's knowledge, not this class's. */
+export class WorkspaceStorage {
+  readonly disk: DiskGuard;
+  readonly #root: string;
+  #probed: Promise<Miss | undefined> | undefined;
+
+  constructor(stateDirectory: string) {
+    this.#root = resolve(stateDirectory, "workspaces");
+    mkdirSync(this.#root, { recursive: true, mode: 0o700 });
+    this.disk = new DiskGuard(stateDirectory);
+  }
+
+  /** Readies the workspaces in `keep` and removes all others. One that fails is reported, and stops no other. */
+  async start(keep: Iterable<string>): Promise<Map<string, Error>> {
+    const kept = new Set(keep);
+    const failures = new Map<string, Error>();
+    for (const id of await this.#ids()) {
+      await (kept.has(id) ? this.#revive(id) : this.remove(id)).catch((error: Error) => failures.set(id, error));
+    }
+    return failures;
+  }
+
+  /** Releases every mount and loop device. The data stays. */
+  async stop(): Promise<void> {
+    await this.#probed;
+    for (const id of await this.#ids()) await this.#directory(id).volume.unmount();
+  }
+
+  /** Proves the fact `storage_quota`, once, or says why not. */
+  probe(): Promise<Miss | undefined> {
+    this.#probed ??= probeQuota(this.#directory(`probe-${randomUUID()}`));
+    return this.#probed;
+  }
+
+  async create(id: string, quota?: Storage): Promise<void> {
+    await this.#make(id, quota);
+  }
+
+  /** Copies all but FIFOs and sockets. Holes and hard links stay what they are, so the copy takes no more room. */
+  async fork(from: string, id: string, quota?: Storage): Promise<void> {
+    using source = Pin.trusted(this.path(from));
+    const { staging, files } = this.#directory(id);
+    await this.#make(id, quota, async () => {
+      await using copy = new StagedTree(staging, { owner: sandboxIdentity() });
+      for await (const part of readTree(source, "", { unlock: true, compact: true })) {
+        this.disk.admit();
+        await copy.add(part);
+      }
+      await copy.finish();
+      using _movable = copy.staging.child(copy.name)?.unlock(Access.write);
+      await rename(copy.staging.at(copy.name), files);
+    });
+  }
+
+  /** The host directory that commands see as `/workspace`. */
+  path(id: string): string {
+    return this.open(id).files;
+  }
+
+  open(id: string): WorkspaceDirectory {
+    const directory = this.#directory(id);
+    if (existsSync(directory.files)) return directory;
+    throw refuse(
+      RefusalCode.WORKSPACE_NOT_READY,
+      `the storage of workspace ${id} is missing or could not be mounted; see the daemon's log, or destroy it`,
+      "workspace",
+    );
+  }
+
+  /** Also finishes a removal or a creation that was interrupted. */
+  async remove(id: string): Promise<void> {
+    await this.#directory(id).remove();
+  }
+
+  /** The room that the files take on disk, and their number. A volume knows both; a plain directory is walked. */
+  async usage(id: string): Promise<StorageUsage> {
+    const { files, volume } = this.open(id);
+    if (volume.exists) return volume.usage();
+    using top = Pin.trusted(files);
+    const linked = new Set<string>();
+    let [bytes, inodes] = [0n, 0n];
+    for await (const { pin } of walkTree(top, Access.read)) {
+      if (linked.has(pin.identity)) continue;
+      if (!pin.stats.isDirectory() && pin.stats.nlink > 1n) linked.add(pin.identity);
+      bytes += pin.stats.blocks * 512n;
+      inodes++;
+    }
+    return { bytes, inodes };
+  }
+
+  async #make(id: string, quota: Storage | undefined, fill?: () => Promise<void>): Promise<void> {
+    const miss = isQuota(quota) ? await this.probe() : undefined;
+    if (miss) throw refuse(RefusalCode.WORKSPACE_STORAGE_QUOTA_UNSERVED, `${miss.cause}; ${miss.cure}`, "storage");
+    this.disk.admit();
+    try {
+      await this.#directory(id).make(quota, fill);
+    } catch (error) {
+      if (hasErrno(error, "ENOSPC")) this.disk.admit();
+      throw error;
+    }
+  }
+
+  async #revive(id: string): Promise<void> {
+    const { volume, staging } = this.#directory(id);
+    if (volume.exists) await volume.mount();
+    for (const name of await readdir(staging)) await removeTree(join(staging, name));
+  }
+
+  async #ids(): Promise<string[]> {
+    const names = await readdir(this.#root);
+    return names.filter((name) => name.endsWith(SUFFIX)).map((name) => name.slice(0, -SUFFIX.length));
+  }
+
+  #directory(id: string): WorkspaceDirectory {
+    if (id.includes("/")) throw new Error(`${JSON.stringify(id)} is no workspace id`);
+    return new WorkspaceDirectory(join(this.#root, id + SUFFIX));
+  }
+}
