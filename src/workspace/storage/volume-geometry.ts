@@ -30,11 +30,12 @@ export function volumeGeometry(quota: Storage, hostBytes: number): Geometry {
   const bytes = blocks * blockBytes;
   const unasked = Math.min(Math.max(blocks, 1024), MOST_INODES);
   const inodes = Math.min(Number(quota.maxInodes ?? unasked), Math.floor(bytes / DIRECTORY_ENTRY_BYTES));
-  const journalMib = Math.min(Math.max(Math.ceil(bytes / (64 * MIB)), 4), 64);
+  // A journal has 1024 blocks at least, and may take half of the free ones at most.
+  const journalMib = Math.min(Math.max(Math.ceil(bytes / (64 * MIB)), blockBytes / KIB), 64);
   // mke2fs rounds the inodes of each block group down to a multiple of 8.
   const groups = Math.ceil((bytes * 1.1 + inodes * INODE_BYTES * 1.1) / (8 * blockBytes * blockBytes)) + 2;
   const imageInodes = inodes + SPARE_INODES + 8 * (groups + Math.ceil(inodes / (8 * blockBytes)));
-  const needed = bytes + imageInodes * INODE_BYTES + journalMib * MIB;
+  const needed = bytes + imageInodes * INODE_BYTES + 2 * journalMib * MIB;
   // ext4 keeps up to 2% back for itself, and has bitmaps and descriptors besides.
   const imageBytes = Math.ceil((needed * 1.04) / MIB + 1) * MIB;
   return { bytes, inodes, blockBytes, journalMib, imageBytes, imageInodes };
