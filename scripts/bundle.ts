@@ -1,7 +1,7 @@
 import { build } from "esbuild";
 
 await build({
-  entryPoints: { cordon: "cli/main.ts" },
+  entryPoints: { cordon: "cli/main.ts", "embedded-daemon": "src/server/embedded-daemon.ts" },
   outdir: "dist",
   chunkNames: "chunks/[name]-[hash]",
   bundle: true,

@@ -1,0 +1,51 @@
+const MIB = 1024 * 1024;
+const DAY_MS = 24 * 60 * 60 * 1000;
+
+/** Everything about a daemon that can be tuned. */
+export interface Settings {
+  /** Execs that run at once. */
+  maxRunningExecs: number;
+  /** Execs that wait for their turn. One more is `exec.capacity`. */
+  maxQueuedExecs: number;
+  /** Lasting sandboxes at once. */
+  maxSandboxes: number;
+  /** Space that is set aside for the store, and given up when the disk fills. */
+  diskReserveBytes: number;
+  /** The largest request message. */
+  maxRequestBytes: number;
+  /** How long running work may go on after a signal to stop. */
+  stopGraceMs: number;
+  /** Refusals that one caller adds to the event log each second, after a burst of ten times as many. */
+  refusalEventsPerSecond: number;
+  /** How long the record of an ended exec or sandbox is kept. */
+  execRetentionMs: number;
+  /** The most records of ended execs, and of ended sandboxes. */
+  maxStoredExecs: number;
+  /** The most recorded output of all execs together. */
+  maxStoredOutputBytes: number;
+  /** How long an ended operation is kept. Less than a day counts as a day. */
+  operationRetentionMs: number;
+  /** Above this many operations, those that ended over a day ago are dropped early. */
+  maxStoredOperations: number;
+  /** How long an event is kept. */
+  eventRetentionMs: number;
+  /** The most events in one caller's log. */
+  maxStoredEvents: number;
+}
+
+export const defaultSettings: Readonly<Settings> = {
+  maxRunningExecs: 256,
+  maxQueuedExecs: 1024,
+  maxSandboxes: 1024,
+  diskReserveBytes: 32 * MIB,
+  maxRequestBytes: 4 * MIB,
+  stopGraceMs: 10_000,
+  refusalEventsPerSecond: 10,
+  execRetentionMs: 7 * DAY_MS,
+  maxStoredExecs: 200_000,
+  maxStoredOutputBytes: 1024 * MIB,
+  operationRetentionMs: 7 * DAY_MS,
+  maxStoredOperations: 500_000,
+  eventRetentionMs: 30 * DAY_MS,
+  maxStoredEvents: 1_000_000,
+};

@@ -1,0 +1,20 @@
+import { readFileSync } from "node:fs";
+
+/** A clock that nobody can set. */
+export interface HostClock {
+  /** Differs after each boot, when `uptimeMs` starts again. */
+  bootId(): string;
+  uptimeMs(): number;
+  /** Returns a function that cancels the call. */
+  after(delayMs: number, callback: () => void): () => void;
+}
+
+export const hostClock: HostClock = {
+  bootId: () => readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim(),
+  // CLOCK_MONOTONIC is the same for every process, and stands still while the host is suspended, as its clients do.
+  uptimeMs: () => Number(process.hrtime.bigint() / 1000n) / 1000,
+  after(delayMs, callback) {
+    const timer = setTimeout(callback, delayMs).unref();
+    return () => clearTimeout(timer);
+  },
+};

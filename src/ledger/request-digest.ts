@@ -1,0 +1,17 @@
+import { createHmac } from "node:crypto";
+import { type DescMethod, type Message, toJson } from "@bufbuild/protobuf";
+
+export function rpcName(method: DescMethod): string {
+  return `${method.parent.name}/${method.name}`;
+}
+
+/** Keyed, so that it is no way to test a guess at a secret. JSON with sorted keys, because a map has no order. */
+export function requestDigest(key: Uint8Array, method: DescMethod, request: Message): string {
+  const canonical = JSON.stringify([rpcName(method), toJson(method.input, request)], sortKeys);
+  return `hmac-sha256:${createHmac("sha256", key).update(canonical).digest("hex")}`;
+}
+
+function sortKeys(_key: string, value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+}

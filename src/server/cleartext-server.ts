@@ -1,0 +1,65 @@
+import { createServer as createHttp1Server } from "node:http";
+import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
+import { createServer, type Server, type Socket } from "node:net";
+import type { HttpRequest, HttpResponse } from "./http-exchange.js";
+
+const HTTP2_PREFACE = "PRI";
+const SILENCE_MS = 30_000;
+const WINDOW_BYTES = 1024 * 1024;
+
+/** HTTP/2 and HTTP/1.1 on one socket. Node picks between them only under TLS, so here the first bytes decide. */
+export class CleartextServer {
+  readonly listener: Server;
+  readonly #sockets = new Set<Socket>();
+  readonly #sessions = new Set<ServerHttp2Session>();
+
+  constructor(handle: (request: HttpRequest, response: HttpResponse) => void) {
+    // No timeout applies once a connection has spoken: a stream may be quiet for as long as its command is.
+    const http1 = createHttp1Server({ requestTimeout: 0, requireHostHeader: false }, handle);
+    const http2 = createHttp2Server(
+      // In MiB. Each paused reader holds a chunk, and at Node's 10 a few dozen of them make it refuse new streams.
+      { maxSessionMemory: 512, settings: { initialWindowSize: WINDOW_BYTES, maxConcurrentStreams: 2048 } },
+      handle,
+    );
+    http2.on("session", (session) => {
+      this.#sessions.add(session);
+      session.once("close", () => this.#sessions.delete(session));
+      session.setLocalWindowSize(4 * WINDOW_BYTES);
+    });
+    this.listener = createServer((socket) => {
+      this.#sockets.add(socket);
+      socket.once("close", () => this.#sockets.delete(socket));
+      socket.on("error", () => socket.destroy());
+      peek(socket, (start) => {
+        if (start === HTTP2_PREFACE) return void http2.emit("connection", socket);
+        http1.emit("connection", socket);
+        socket.resume();
+      });
+    });
+  }
+
+  /** Takes no more connections, and lets what was written reach the callers before it hangs up. */
+  async close(patienceMs: number): Promise<void> {
+    const closed = new Promise((resolve) => this.listener.close(resolve));
+    for (const session of this.#sessions) session.close();
+    const timer = setTimeout(() => {
+      for (const session of this.#sessions) session.destroy();
+      for (const socket of this.#sockets) socket.destroy();
+    }, patienceMs);
+    await closed;
+    clearTimeout(timer);
+  }
+}
+
+function peek(socket: Socket, then: (start: string) => void): void {
+  const silence = setTimeout(() => socket.destroy(), SILENCE_MS).unref();
+  socket.on("readable", function look() {
+    const start: Buffer | null = socket.read(HTTP2_PREFACE.length);
+    if (!start) return;
+    clearTimeout(silence);
+    socket.off("readable", look);
+    if (start.length < HTTP2_PREFACE.length) return void socket.destroy();
+    socket.unshift(start);
+    then(start.toString("latin1"));
+  });
+}

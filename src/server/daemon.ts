@@ -1,0 +1,69 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import type { Settings } from "../host/settings.js";
+import { StartupError } from "../host/startup-error.js";
+import { ControlPlane } from "../ledger/control-plane.js";
+import { RefusalError } from "../refusal/refusal-error.js";
+import { operator } from "../store/caller.js";
+import { CleartextServer } from "./cleartext-server.js";
+import type { DaemonPaths } from "./daemon-paths.js";
+import { routes } from "./routes.js";
+import { RpcHandler } from "./rpc-handler.js";
+import { Services } from "./services.js";
+import { checkSocketPath, listenOwnerOnly } from "./unix-socket.js";
+
+/** How long callers get to read the ends of their streams. */
+const DELIVERY_MS = 2000;
+const HANG_UP_MS = 20;
+
+export interface DaemonOptions extends DaemonPaths {
+  settings: Settings;
+  log: Logger;
+}
+
+export interface Daemon {
+  /** Running work may go on until `graceOver` resolves. */
+  stop(graceOver: Promise<void>): Promise<void>;
+}
+
+/** Resolves when the daemon has recovered and is listening. */
+export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
+  try {
+    return await start(options);
+  } catch (error) {
+    if (error instanceof RefusalError) throw new StartupError(error.message);
+    if (!(error instanceof Error && "syscall" in error)) throw error;
+    throw new StartupError(`${error.message}; pass a --state-dir and a --socket that this user can write`);
+  }
+}
+
+async function start({ stateDir, socket, settings, log }: DaemonOptions): Promise<Daemon> {
+  await checkSocketPath(socket);
+  mkdirSync(stateDir, { recursive: true, mode: 0o700 });
+  // First, because its lock is what makes the leftovers in the directory ours to remove.
+  const plane = new ControlPlane(join(stateDir, "cordon.db"), settings, log);
+  const services = new Services(plane, stateDir);
+  const rpcs = new RpcHandler(plane, (router) => routes(router, services));
+  const server = new CleartextServer((request, response) => rpcs.handle(operator, request, response));
+
+  async function stop(graceOver: Promise<void>): Promise<void> {
+    await services.drain(graceOver);
+    plane.events.close();
+    await Promise.race([rpcs.settled(), sleep(DELIVERY_MS, undefined, { ref: false })]);
+    await server.close(HANG_UP_MS);
+    await services.close();
+    plane.close();
+  }
+
+  try {
+    await services.start();
+    await listenOwnerOnly(server.listener, socket);
+  } catch (error) {
+    await stop(Promise.resolve()).catch((err: unknown) => log.error({ err }, "cannot clear up after a failed start"));
+    throw error;
+  }
+  server.listener.on("error", (error) => log.error({ err: error }, "cannot accept a connection"));
+  return { stop };
+}

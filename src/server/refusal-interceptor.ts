@@ -1,0 +1,62 @@
+import type { DescMessage, Message } from "@bufbuild/protobuf";
+import { ConnectError, type Interceptor, type StreamRequest, type UnaryRequest } from "@connectrpc/connect";
+import type { ControlPlane } from "../ledger/control-plane.js";
+import { rpcName } from "../ledger/request-digest.js";
+import { RefusalCode, RefusalError, refusalOf } from "../refusal/refusal-error.js";
+import { callerOf } from "./caller-of.js";
+import { unreadableRequest } from "./unreadable-request.js";
+import { validateRequest } from "./validate-request.js";
+import { wireError } from "./wire-error.js";
+
+/** Validates what comes in, and turns whatever a handler throws into a logged, typed refusal. */
+export function refusalInterceptor(plane: ControlPlane): Interceptor {
+  return (next) => async (request) => {
+    const fail = (error: unknown): never => {
+      throw report(plane, request, error);
+    };
+    try {
+      if (!request.stream) validateRequest(request.method.input, request.message);
+      const { maxRequestBytes } = plane.settings;
+      const response = await next(
+        request.stream
+          ? { ...request, message: validated(request.method.input, request.message, maxRequestBytes) }
+          : request,
+      );
+      return response.stream ? { ...response, message: catching(response.message, fail) } : response;
+    } catch (error) {
+      return fail(error);
+    }
+  };
+}
+
+async function* validated(schema: DescMessage, source: AsyncIterable<Message>, maxBytes: number) {
+  try {
+    for await (const message of source) {
+      validateRequest(schema, message);
+      yield message;
+    }
+  } catch (error) {
+    throw error instanceof ConnectError ? new RefusalError(unreadableRequest(error, maxBytes)) : error;
+  }
+}
+
+/** Not a generator, which would cost several promises for each chunk of output. */
+function catching<Item>(source: AsyncIterable<Item>, fail: (error: unknown) => never): AsyncIterable<Item> {
+  const iterator = source[Symbol.asyncIterator]();
+  const wrapped: AsyncIterator<Item> = {
+    next: () => iterator.next().catch(fail),
+    return: iterator.return?.bind(iterator),
+    throw: iterator.throw?.bind(iterator),
+  };
+  return { [Symbol.asyncIterator]: () => wrapped };
+}
+
+function report(plane: ControlPlane, request: UnaryRequest | StreamRequest, error: unknown): ConnectError {
+  // The caller left or its deadline passed, which is no fault of the host's.
+  if (request.signal.aborted && !(error instanceof RefusalError)) return ConnectError.from(request.signal.reason);
+  const refusal = refusalOf(error);
+  const rpc = rpcName(request.method);
+  if (refusal.kind === RefusalCode.HOST_FAILURE) plane.log.error({ rpc, err: error }, "a call failed");
+  plane.refusals.record({ caller: callerOf({ values: request.contextValues }), operationId: "" }, rpc, refusal);
+  return wireError(refusal);
+}

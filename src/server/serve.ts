@@ -1,0 +1,41 @@
+import type { Writable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
+import { destination, pino } from "pino";
+import { defaultSettings, type Settings } from "../host/settings.js";
+import { startDaemon } from "./daemon.js";
+import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
+
+export interface ServeOptions extends Partial<DaemonPaths> {
+  settings?: Partial<Settings>;
+  /** Where to say how the daemon is reached. The log goes to stderr. */
+  stdout?: Writable;
+}
+
+/** Serves until SIGTERM or SIGINT. A second signal cuts the grace short. */
+export async function serve(options: ServeOptions = {}): Promise<void> {
+  const paths = daemonPaths(options);
+  const settings = { ...defaultSettings, ...options.settings };
+  // A log that cannot be written, on a full disk or a closed pipe, must not stop the daemon.
+  const log = pino(destination({ fd: 2, sync: true, maxLength: 1024 * 1024 }).on("error", () => {}));
+  const [first, second] = stopSignals();
+  const daemon = await startDaemon({ ...paths, settings, log });
+  log.info(paths, "serving");
+  (options.stdout ?? process.stdout).write(
+    `Cordon is serving, with its state in ${paths.stateDir}. To reach it:\n` +
+      `  export CORDON_SOCKET=${shellWord(paths.socket)}\n`,
+  );
+  log.info({ signal: await first }, "stopping");
+  await daemon.stop(Promise.race([second.then(() => {}), sleep(settings.stopGraceMs, undefined, { ref: false })]));
+  log.info("stopped");
+}
+
+function stopSignals(): [Promise<string>, Promise<string>] {
+  const waiting: ((signal: string) => void)[] = [];
+  const next = (): Promise<string> => new Promise((resolve) => waiting.push(resolve));
+  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => waiting.shift()?.(signal));
+  return [next(), next()];
+}
+
+function shellWord(text: string): string {
+  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}

@@ -1,0 +1,23 @@
+import type { DescMessage, Message } from "@bufbuild/protobuf";
+import { pathToString } from "@bufbuild/protobuf/reflect";
+import { createValidator } from "@bufbuild/protovalidate";
+import { RefusalCode, refuse } from "../refusal/refusal-error.js";
+
+const validator = createValidator({ failFast: true });
+
+/** Applies the rules in the protobuf files. */
+export function validateRequest(schema: DescMessage, message: Message): void {
+  // A newer client's field may be a limit, and a limit is never ignored.
+  const unknown = message.$unknown?.[0];
+  if (unknown) {
+    const advice = "check the message's type, or upgrade the daemon";
+    throw refuse(RefusalCode.REQUEST_INVALID, `${schema.name} has no field number ${unknown.no}; ${advice}`);
+  }
+  const result = validator.validate(schema, message);
+  if (result.kind === "error") throw result.error;
+  const violation = result.violations?.[0];
+  if (!violation) return;
+  const field = pathToString(violation.field.filter((step) => step.kind !== "map_sub"));
+  const subject = violation.forKey ? `a key of ${field}` : field;
+  throw refuse(RefusalCode.REQUEST_INVALID, subject ? `${subject}: ${violation.message}` : violation.message, field);
+}

@@ -1,0 +1,46 @@
+import type { Logger } from "pino";
+import type { Store } from "./store.js";
+
+/** Deletes at most `batch` records that are past their retention at `nowMs`, and returns how many. */
+export type Sweep = (nowMs: number, batch: number) => number;
+
+const BATCH = 200;
+const IDLE_MS = 30_000;
+/** Lets requests in between the batches of a backlog. */
+const BUSY_MS = 10;
+
+/** Keeps the store bounded, in transactions so small that no request notices them. */
+export class Retention {
+  readonly #sweeps: Sweep[] = [];
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly store: Store,
+    private readonly log: Logger,
+  ) {}
+
+  register(sweep: Sweep): void {
+    this.#sweeps.push(sweep);
+  }
+
+  /** The first round comes soon, so that a daemon that only ever runs briefly is swept too. */
+  start(delayMs = 1000): void {
+    this.#timer = setTimeout(() => this.start(this.sweepOnce(Date.now()) > 0 ? BUSY_MS : IDLE_MS), delayMs).unref();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+  }
+
+  sweepOnce(nowMs: number): number {
+    let deleted = 0;
+    for (const sweep of this.#sweeps) {
+      try {
+        deleted += this.store.transaction(() => sweep(nowMs, BATCH));
+      } catch (error) {
+        this.log.warn({ err: error }, "a retention sweep failed");
+      }
+    }
+    return deleted;
+  }
+}

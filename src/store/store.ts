@@ -1,0 +1,92 @@
+import { randomBytes } from "node:crypto";
+import Database from "better-sqlite3";
+import { RefusalCode, refuse } from "../refusal/refusal-error.js";
+import { migrations } from "./migrations.js";
+import { openDatabase } from "./open-database.js";
+
+export type SqlValue = string | number | bigint | Uint8Array | null;
+
+/** The daemon's SQLite database. Every call is synchronous, and a commit is on the disk when it returns. */
+export class Store {
+  /** Called when the disk is full. Returns whether it made room, in which case the transaction is tried again. */
+  makeRoom: () => boolean = () => false;
+  readonly #database: Database.Database;
+  readonly #statements = new Map<string, Database.Statement<SqlValue[]>>();
+  #afterCommit: (() => void)[] = [];
+
+  constructor(path: string) {
+    this.#database = openDatabase(path, migrations);
+  }
+
+  /** Returns the number of rows changed. */
+  run(sql: string, ...values: SqlValue[]): number {
+    return this.transaction(() => this.#prepare(sql).run(...values).changes);
+  }
+
+  get<Row>(sql: string, ...values: SqlValue[]): Row | undefined {
+    return this.#prepare(sql).get(...values) as Row | undefined;
+  }
+
+  all<Row>(sql: string, ...values: SqlValue[]): Row[] {
+    return this.#prepare(sql).all(...values) as Row[];
+  }
+
+  /** Nothing can be written until the iteration ends. */
+  iterate<Row>(sql: string, ...values: SqlValue[]): IterableIterator<Row> {
+    return this.#prepare(sql).iterate(...values) as IterableIterator<Row>;
+  }
+
+  /**
+   * Commits all that `write` does, or none of it. Inside another transaction it joins that one.
+   * `write` may run twice when the disk fills, so any effect outside the store belongs in `afterCommit`.
+   */
+  transaction<Result>(write: () => Result): Result {
+    if (this.#database.inTransaction) return write();
+    const result = this.#commit(write);
+    for (const effect of this.#afterCommit.splice(0)) effect();
+    return result;
+  }
+
+  /** Runs `effect` once the current transaction is durable, and never if that is rolled back. */
+  afterCommit(effect: () => void): void {
+    if (this.#database.inTransaction) this.#afterCommit.push(effect);
+    else effect();
+  }
+
+  /** Random bytes that are made on first use and stay the same for the life of the store. */
+  secret(name: string): Buffer {
+    const stored = this.get<{ value: Buffer }>("SELECT value FROM secrets WHERE name = ?", name);
+    if (stored) return stored.value;
+    const value = randomBytes(32);
+    this.run("INSERT INTO secrets VALUES (?, ?)", name, value);
+    return value;
+  }
+
+  close(): void {
+    this.#database.close();
+  }
+
+  #commit<Result>(write: () => Result): Result {
+    this.#prepare("BEGIN").run();
+    try {
+      const result = write();
+      this.#prepare("COMMIT").run();
+      return result;
+    } catch (error) {
+      this.#afterCommit = [];
+      if (this.#database.inTransaction) this.#prepare("ROLLBACK").run();
+      if (!(error instanceof Database.SqliteError && error.code === "SQLITE_FULL")) throw error;
+      if (this.makeRoom()) return this.#commit(write);
+      throw refuse(RefusalCode.HOST_DISK_LOW, "the state directory's filesystem is full; free some space there");
+    }
+  }
+
+  #prepare(sql: string): Database.Statement<SqlValue[]> {
+    let statement = this.#statements.get(sql);
+    if (!statement) {
+      statement = this.#database.prepare(sql);
+      this.#statements.set(sql, statement);
+    }
+    return statement;
+  }
+}

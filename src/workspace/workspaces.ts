@@ -1,0 +1,268 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { timestampNow } from "@bufbuild/protobuf/wkt";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import {
+  type CreateWorkspaceRequest,
+  type DestroyWorkspaceRequest,
+  type ForkWorkspaceRequest,
+  type ListWorkspacesRequest,
+  type RenewWorkspaceRequest,
+  type Workspace,
+  WorkspaceSchema,
+  WorkspaceService,
+  WorkspaceState,
+} from "../../gen/es/cordon/v1/workspace_pb.js";
+import type { ControlPlane } from "../ledger/control-plane.js";
+import type { EventBody, Origin } from "../ledger/event-log.js";
+import type { RunningOperation } from "../ledger/running-operation.js";
+import { RefusalCode, RefusalError, refusal, refusalOf, refuse } from "../refusal/refusal-error.js";
+import type { Caller } from "../store/caller.js";
+import { newId } from "../store/new-id.js";
+import { RecordTable } from "../store/record-table.js";
+import { type Evict, Holds } from "./holds.js";
+import type { WorkspaceStorage } from "./storage/workspace-storage.js";
+
+export interface WorkspaceHold {
+  readonly record: Workspace;
+  /** The host directory that commands see as `/workspace`. */
+  readonly path: string;
+  release(): void;
+}
+
+type Answer = { workspace?: string; observation?: MessageInitShape<typeof WorkspaceSchema> };
+type Files = Pick<WorkspaceStorage, "start" | "create" | "fork" | "path" | "remove">;
+
+const rpc = WorkspaceService.method;
+
+/** Workspaces' records and states. A row is committed before its directory is made, and outlasts its removal. */
+export class Workspaces {
+  readonly #table: RecordTable<Workspace>;
+  readonly #holds = new Holds();
+  readonly #removalListeners: ((id: string) => void | Promise<void>)[] = [];
+  readonly #removals = new Map<string, Promise<void>>();
+
+  constructor(
+    private readonly plane: ControlPlane,
+    private readonly files: Files,
+  ) {
+    this.#table = new RecordTable(plane.store, "workspaces", "workspace", WorkspaceSchema);
+    plane.leases.onExpiry("workspace", (origin, id) => this.#expire(origin, id));
+  }
+
+  /** Removes what was half made or half destroyed, and readies the rest. Call it before any request. */
+  async recover(): Promise<void> {
+    const unfinished = [WorkspaceState.CREATING, WorkspaceState.DESTROYING].flatMap((s) => this.#table.inState(s));
+    for (const { caller, record, columns } of unfinished) {
+      await this.#discard({ caller, operationId: String(columns.operation) }, record.id);
+    }
+    const ready = this.#table.inState(WorkspaceState.READY).map(({ record }) => record.id);
+    for (const [workspace, error] of await this.files.start(ready)) {
+      this.plane.log.error({ workspace, err: error }, "a workspace's storage is unusable");
+    }
+  }
+
+  /** Resolves when the removals under way have ended. */
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.#removals.values());
+  }
+
+  create(caller: Caller, request: CreateWorkspaceRequest): Promise<Answer> {
+    return this.plane.ledger.perform({ caller, method: rpc.createWorkspace, request }, (operation) => {
+      const record = newWorkspace({ labels: request.labels, storage: request.storage });
+      return this.#make(operation, record, request.leaseTtlMs, () => this.files.create(record.id, record.storage));
+    });
+  }
+
+  fork(caller: Caller, request: ForkWorkspaceRequest): Promise<Answer> {
+    return this.plane.ledger.perform({ caller, method: rpc.forkWorkspace, request }, async (operation) => {
+      let eviction: Refusal | undefined;
+      const source = this.hold(caller, request.workspace, async (reason) => {
+        eviction = reason;
+        await operation.ended;
+      });
+      const labels = Object.keys(request.labels).length > 0 ? request.labels : source.record.labels;
+      const record = newWorkspace({ labels, storage: source.record.storage, forkedFrom: source.record.id });
+      const copy = async (): Promise<void> => {
+        await this.files.fork(record.forkedFrom, record.id, record.storage);
+        // What was being ended in the source may have left it half written.
+        if (eviction) throw new RefusalError(eviction);
+      };
+      return this.#make(operation, record, request.leaseTtlMs, copy).finally(source.release);
+    });
+  }
+
+  get(caller: Caller, id: string): Workspace {
+    return this.#withLease(this.#table.get(caller, id));
+  }
+
+  list(caller: Caller, request: ListWorkspacesRequest): { workspaces: Workspace[]; nextCursor: string } {
+    const { records, nextCursor } = this.#table.page(caller, request);
+    return { workspaces: records.map((record) => this.#withLease(record)), nextCursor };
+  }
+
+  renew(caller: Caller, request: RenewWorkspaceRequest): Promise<Answer> {
+    return this.plane.ledger.perform({ caller, method: rpc.renewWorkspace, request }, (operation) => {
+      const record = this.#ready(caller, request.workspace);
+      return operation.complete(record.id, () => {
+        const lease = this.plane.leases.grant(operation, "workspace", record.id, request.ttlMs);
+        const details = { ttl_ms: String(request.ttlMs) };
+        this.plane.events.append(operation, { kind: "workspace.renewed", resource: record.id, details });
+        return answer({ ...record, lease });
+      });
+    });
+  }
+
+  destroy(caller: Caller, request: DestroyWorkspaceRequest): Promise<Answer> {
+    return this.plane.ledger.perform({ caller, method: rpc.destroyWorkspace, request }, async (operation) => {
+      const record = this.#table.get(caller, request.workspace);
+      if (record.state === WorkspaceState.CREATING) throw notReady(record);
+      if (record.state === WorkspaceState.READY && !request.force && this.#holds.count(record.id) > 0) {
+        const message = "an exec, sandbox or transfer is using it; wait for that to end, or pass --force";
+        throw refuse(RefusalCode.WORKSPACE_BUSY, message, "workspace");
+      }
+      operation.accept(record.id, () => this.#markDestroying(operation, record));
+      await this.#removeFiles(record.id, destroyed(record.id));
+      return operation.complete(record.id, () => {
+        this.#forget(operation, record.id);
+        return answer({ ...record, state: WorkspaceState.DESTROYED });
+      });
+    });
+  }
+
+  /** Marks a ready workspace as in use. A forced destroy or an expiry calls `evict`, and waits for it. */
+  hold(caller: Caller, id: string, evict: Evict): WorkspaceHold {
+    const record = this.#ready(caller, id);
+    return { record, path: this.files.path(id), release: this.#holds.add(id, evict) };
+  }
+
+  /** `listener` is awaited after the holders have gone and before the files go. It is no use of a workspace. */
+  onRemoval(listener: (id: string) => void | Promise<void>): void {
+    this.#removalListeners.push(listener);
+  }
+
+  /** Makes the workspace that a sandbox owns. Commit `id` with the sandbox first, so that no crash orphans it. */
+  async createOwned(origin: Origin, id: string, labels: Record<string, string> = {}): Promise<void> {
+    const record = newWorkspace({ id, labels });
+    this.plane.store.transaction(() => this.#markCreating(origin, record));
+    try {
+      await this.files.create(id);
+      this.plane.store.transaction(() => this.#markReady(origin, record));
+    } catch (error) {
+      await this.#discard(origin, id, refusalOf(error));
+      throw error;
+    }
+  }
+
+  /** Destroys it by force, if it is still there. Release your own hold first, and never call this from `evict`. */
+  async destroyOwned(origin: Origin, id: string): Promise<void> {
+    const record = this.#table.find(origin.caller, id);
+    if (!record) return;
+    this.plane.store.transaction(() => this.#markDestroying(origin, record));
+    await this.#discard(origin, id);
+  }
+
+  async #make(
+    operation: RunningOperation,
+    record: Workspace,
+    ttlMs: bigint | undefined,
+    makeFiles: () => Promise<void>,
+  ): Promise<Answer> {
+    operation.accept(record.id, () => this.#markCreating(operation, record));
+    try {
+      await makeFiles();
+      let ready = record;
+      operation.complete(record.id, () => {
+        const lease = ttlMs ? this.plane.leases.grant(operation, "workspace", record.id, ttlMs) : undefined;
+        ready = { ...this.#markReady(operation, record), lease };
+        return answer(ready);
+      });
+      return answer(ready);
+    } catch (error) {
+      await this.#discard(operation, record.id, refusalOf(error));
+      throw error;
+    }
+  }
+
+  #expire(origin: Origin, id: string): void {
+    const reason = refusal(RefusalCode.LEASE_EXPIRED, `the lease of workspace ${id} ran out; renew it sooner`);
+    this.plane.events.append(origin, { kind: "workspace.expired", resource: id, refusal: reason });
+    this.#markDestroying(origin, this.#table.get(origin.caller, id));
+    this.plane.store.afterCommit(() => void this.#discard(origin, id, reason));
+  }
+
+  /** Removal that no caller waits for. What fails keeps its row, so the next destroy or start tries again. */
+  async #discard(origin: Origin, id: string, reason?: Refusal): Promise<void> {
+    try {
+      await this.#removeFiles(id, reason ?? destroyed(id));
+      this.plane.store.transaction(() => this.#forget(origin, id, reason));
+    } catch (error) {
+      this.plane.log.error({ workspace: id, err: error }, "cannot remove a workspace");
+    }
+  }
+
+  #removeFiles(id: string, reason: Refusal): Promise<void> {
+    const remove = async (): Promise<void> => {
+      await this.#holds.evict(id, reason);
+      for (const listener of this.#removalListeners) await listener(id);
+      await this.files.remove(id);
+    };
+    const removal = this.#removals.get(id) ?? remove().finally(() => this.#removals.delete(id));
+    this.#removals.set(id, removal);
+    return removal;
+  }
+
+  #markCreating(origin: Origin, record: Workspace): void {
+    this.#table.insert(origin.caller, record, { operation: origin.operationId });
+    this.plane.events.append(origin, { kind: "workspace.creating", resource: record.id });
+  }
+
+  #markReady(origin: Origin, record: Workspace): Workspace {
+    const ready = { ...record, state: WorkspaceState.READY };
+    this.#table.update(ready);
+    const details: EventBody["details"] = record.forkedFrom ? { forked_from: record.forkedFrom } : {};
+    this.plane.events.append(origin, { kind: "workspace.created", resource: record.id, details });
+    return ready;
+  }
+
+  #markDestroying(origin: Origin, record: Workspace): void {
+    if (record.state === WorkspaceState.DESTROYING) return;
+    this.#table.update({ ...record, state: WorkspaceState.DESTROYING }, { operation: origin.operationId });
+    this.plane.leases.revoke(record.id);
+    this.plane.events.append(origin, { kind: "workspace.destroying", resource: record.id });
+  }
+
+  /** Of several that waited for one removal, the first drops the row. */
+  #forget(origin: Origin, id: string, reason?: Refusal): void {
+    if (!this.#table.find(origin.caller, id)) return;
+    this.#table.remove(id);
+    this.plane.events.append(origin, { kind: "workspace.destroyed", resource: id, refusal: reason });
+  }
+
+  #ready(caller: Caller, id: string): Workspace {
+    const record = this.#table.get(caller, id);
+    if (record.state !== WorkspaceState.READY) throw notReady(record);
+    return record;
+  }
+
+  #withLease(record: Workspace): Workspace {
+    return { ...record, lease: this.plane.leases.read(record.id) };
+  }
+}
+
+function newWorkspace(fields: Partial<Pick<Workspace, "id" | "labels" | "storage" | "forkedFrom">>): Workspace {
+  const initial = { id: newId("ws"), state: WorkspaceState.CREATING, createdAt: timestampNow() };
+  return create(WorkspaceSchema, { ...initial, ...fields });
+}
+
+function answer(record: Workspace): Answer {
+  return { workspace: record.id, observation: record };
+}
+
+function notReady({ id, state }: Workspace): RefusalError {
+  const why = state === WorkspaceState.CREATING ? "still being made; wait for that" : "being destroyed; use another";
+  return refuse(RefusalCode.WORKSPACE_NOT_READY, `workspace ${id} is ${why}`, "workspace");
+}
+
+function destroyed(id: string): Refusal {
+  return refusal(RefusalCode.WORKSPACE_DESTROYED, `workspace ${id} was destroyed by force`);
+}
