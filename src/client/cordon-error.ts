@@ -1,0 +1,81 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import { type Refusal, RefusalCode, RefusalSchema } from "../../gen/es/cordon/v1/refusal_pb.js";
+import { refusal } from "../refusal/refusal-error.js";
+
+/** `refused`: the daemon said no. `host_failure`: it broke. The other two: it gave no usable answer. */
+export type FailureReason = "refused" | "host_failure" | "unreachable" | "bad_reply";
+
+/** The one error that the SDK throws, apart from the reason of an `AbortSignal`. */
+export class CordonError extends Error {
+  override readonly name = "CordonError";
+  /** The dotted refusal code, or `daemon.unreachable` or `daemon.bad-reply`. */
+  readonly code: string;
+  readonly reason: FailureReason;
+  /** The request field at fault, if one is. */
+  readonly field: string | undefined;
+  /** Whether the same request may succeed later. */
+  readonly retriable: boolean;
+  /** The message without its code. */
+  readonly detail: string;
+
+  constructor(
+    { code, message, field, retriable }: Pick<Refusal, "code" | "message"> & Partial<Refusal>,
+    options?: ErrorOptions,
+  ) {
+    super(`${code}: ${message}`, options);
+    this.code = code;
+    this.reason = REASONS.get(code) ?? "refused";
+    this.field = field || undefined;
+    this.retriable = retriable ?? false;
+    this.detail = message;
+  }
+}
+
+const REASONS = new Map<string, FailureReason>([
+  ["host.failure", "host_failure"],
+  ["daemon.unreachable", "unreachable"],
+  ["daemon.bad-reply", "bad_reply"],
+]);
+
+export function invalid(field: string, message: string): CordonError {
+  return new CordonError(refusal(RefusalCode.REQUEST_INVALID, message, field));
+}
+
+export function unreachable(message: string, cause?: unknown): CordonError {
+  return new CordonError({ code: "daemon.unreachable", message, retriable: true }, { cause });
+}
+
+export function badReply(message: string, cause?: unknown): CordonError {
+  return new CordonError({ code: "daemon.bad-reply", message }, { cause });
+}
+
+const CURES = new Map([
+  ["ENOENT", "no such socket; start a daemon with `cordon serve`"],
+  ["ECONNREFUSED", "nothing listens there; start a daemon with `cordon serve`"],
+  ["EACCES", "permission denied; only the daemon's owner may use its socket"],
+]);
+
+// Connect reports a stream that stops short as a protocol error, with no cause to tell it by.
+const CUT_SHORT = /missing status|incomplete envelope|premature|stream closed|session closed/i;
+const CONNECTION_CODES = new Set([Code.Unavailable, Code.Aborted, Code.Canceled, Code.DeadlineExceeded]);
+
+/** Sorts the error of a call to the daemon at `place` into a refusal, a lost connection or a bad reply. */
+export function callError(error: unknown, place: string): CordonError {
+  if (error instanceof CordonError) return error;
+  const failure = ConnectError.from(error);
+  if (failure.cause instanceof CordonError) return failure.cause;
+  const [detail] = failure.findDetails(RefusalSchema);
+  if (detail) return new CordonError(detail, { cause: failure });
+
+  const message = failure.rawMessage;
+  if (message.startsWith("serialize binary")) return invalid("", message);
+  const system = systemCode(failure);
+  const lost = system ? system !== "ERR_HTTP2_ERROR" : CONNECTION_CODES.has(failure.code) || CUT_SHORT.test(message);
+  if (lost) return unreachable(`cannot reach ${place}: ${CURES.get(system ?? "") ?? message}`, failure);
+  return badReply(`${place} did not answer as a Cordon daemon of this version does: ${message}`, failure);
+}
+
+function systemCode(error: unknown): string | undefined {
+  if (!(error instanceof Error)) return undefined;
+  return systemCode(error.cause) ?? ("code" in error && typeof error.code === "string" ? error.code : undefined);
+}

@@ -1,0 +1,74 @@
+import type { DescService } from "@bufbuild/protobuf";
+import type { Client } from "@connectrpc/connect";
+import { type GetMachineResponse, MachineService } from "../../gen/es/cordon/v1/machine_pb.js";
+import type { ExecResult } from "./collect.js";
+import { type CallOptions, Connection, type ConnectionOptions } from "./connection.js";
+import { ExecHandle } from "./exec-handle.js";
+import type { ExecOptions } from "./runner.js";
+import { Sandbox, type SandboxOptions } from "./sandbox.js";
+import { THROWAWAY_LEASE_MS, Workspace, type WorkspaceOptions } from "./workspace.js";
+
+/** A daemon's sandboxes, workspaces and commands. Nothing is connected or started before the first call. */
+export class Cordon implements AsyncDisposable {
+  #connection: Connection | undefined;
+
+  constructor(private readonly options: ConnectionOptions = {}) {}
+
+  get connection(): Connection {
+    this.#connection ??= new Connection(this.options);
+    return this.#connection;
+  }
+
+  /** Starts a lasting sandbox. */
+  async sandbox(options?: SandboxOptions): Promise<Sandbox> {
+    return Sandbox.create(this.connection, options);
+  }
+
+  /** Makes an empty workspace. */
+  async workspace(options?: WorkspaceOptions): Promise<Workspace> {
+    return Workspace.create(this.connection, options);
+  }
+
+  /** Runs one command in a throwaway workspace. */
+  async run(program: string, args: readonly string[] = [], options: ExecOptions = {}): Promise<ExecResult> {
+    await using workspace = await this.workspace({ leaseTtlMs: THROWAWAY_LEASE_MS, signal: options.signal });
+    return await workspace.exec(program, args, options);
+  }
+
+  async openSandbox(id: string, options?: CallOptions): Promise<Sandbox> {
+    return Sandbox.open(this.connection, id, options);
+  }
+
+  openWorkspace(id: string): Workspace {
+    return new Workspace(this.connection, id);
+  }
+
+  /** The handle of an exec or a session that exists. */
+  openExec(id: string): ExecHandle {
+    return new ExecHandle(this.connection, id);
+  }
+
+  /** What the daemon has proved that it can confine. */
+  async machine(options?: CallOptions): Promise<GetMachineResponse> {
+    return this.connection.call(MachineService.method.getMachine, {}, options);
+  }
+
+  /** The generated client of any service, with the SDK's operation ids, retries and errors. */
+  client<Service extends DescService>(service: Service): Client<Service> {
+    return this.connection.client(service);
+  }
+
+  /** Ends the calls under way, and stops an embedded daemon. A script that just ends need not call it. */
+  async close(): Promise<void> {
+    const connection = this.#connection;
+    this.#connection = undefined;
+    await connection?.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}
+
+/** The daemon that `CORDON_SOCKET` or `CORDON_URL` names, else an embedded one. */
+export const cordon: Cordon = new Cordon();

@@ -1,0 +1,95 @@
+import { SignalSchema } from "../../gen/es/cordon/v1/command_pb.js";
+import { type Exec, ExecService } from "../../gen/es/cordon/v1/exec_pb.js";
+import { SessionService } from "../../gen/es/cordon/v1/session_pb.js";
+import { collect, type ExecResult } from "./collect.js";
+import type { CallOptions, Connection } from "./connection.js";
+import { badReply } from "./cordon-error.js";
+import { decodeText, type OutputText } from "./decode-text.js";
+import { enumNumber } from "./enum-words.js";
+import { ExecInput } from "./exec-input.js";
+import { type Outcome, outcomeOf } from "./outcome.js";
+import { OutputCursor, type OutputEvent } from "./output-cursor.js";
+import { wholeNumber } from "./whole-number.js";
+
+type SignalWord = "hup" | "int" | "quit" | "kill" | "usr1" | "usr2" | "pipe" | "term" | "cont" | "stop";
+export type SignalName = SignalWord | `SIG${Uppercase<SignalWord>}`;
+
+export interface SignalOptions {
+  /** After a signal that asks it to end, kill the whole tree once this has passed: 5000 unless given. */
+  graceMs?: number;
+  /** Only deliver the signal. */
+  noKill?: boolean;
+}
+
+export interface OutputOptions extends CallOptions {
+  stdoutOffset?: number;
+  stderrOffset?: number;
+  /** Read until the command ends, which is the default. With `false`, stop at what is written so far. */
+  follow?: boolean;
+}
+
+/** A command in the daemon. Holding or dropping the handle does nothing to it; disposing of the handle kills it. */
+export class ExecHandle implements AsyncDisposable {
+  /** Usable if the command was started with `stdin` or `tty`, or as a session. */
+  readonly stdin: ExecInput;
+
+  constructor(
+    private readonly connection: Connection,
+    readonly id: string,
+  ) {
+    this.stdin = new ExecInput(connection, id);
+  }
+
+  /** Its output from the given offsets, then its exit. This reader never slows it: one that falls behind gets gaps. */
+  async *output({ follow = true, signal, ...from }: OutputOptions = {}): AsyncGenerator<OutputEvent, void> {
+    const cursor = new OutputCursor(
+      Number(wholeNumber(from.stdoutOffset, "stdout_offset") ?? 0),
+      Number(wholeNumber(from.stderrOffset, "stderr_offset") ?? 0),
+    );
+    const open = () =>
+      this.connection.watch(ExecService.method.readOutput, { exec: this.id, follow, ...cursor.offsets }, { signal });
+    for await (const message of this.connection.resuming(open, { signal })) {
+      const event = cursor.advance(message);
+      if (event) yield event;
+      if (event?.type === "exit") return;
+    }
+    if (follow) throw badReply("the output ended before the command did");
+  }
+
+  /** Its output as text. */
+  text(options?: OutputOptions): AsyncGenerator<OutputText, void> {
+    return decodeText(this.output(options));
+  }
+
+  /** Waits for its end, and gives its outcome with up to `outputBytes` of each stream: 1 MiB unless given. */
+  result({ outputBytes, signal }: CallOptions & { outputBytes?: number } = {}): Promise<ExecResult> {
+    return collect(this.output({ signal }), outputBytes);
+  }
+
+  async wait(options?: CallOptions): Promise<Outcome> {
+    return outcomeOf(observed(await this.connection.call(ExecService.method.waitExec, { exec: this.id }, options)));
+  }
+
+  async show(options?: CallOptions): Promise<Exec> {
+    return observed(await this.connection.call(ExecService.method.getExec, { exec: this.id }, options));
+  }
+
+  async signal(name: SignalName = "term", { graceMs, noKill }: SignalOptions = {}): Promise<void> {
+    const signal = enumNumber(SignalSchema, name, "signal");
+    await this.connection.call(ExecService.method.signalExec, { exec: this.id, signal, graceMs, noKill });
+  }
+
+  async resize(size: { rows: number; columns: number }): Promise<void> {
+    await this.connection.call(SessionService.method.resize, { session: this.id, size });
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    await this.signal("kill");
+  }
+}
+
+/** The record in an answer. */
+export function observed<Record>({ observation }: { observation?: Record }): Record {
+  if (observation === undefined) throw badReply("the daemon's answer lacks its observation");
+  return observation;
+}

@@ -1,0 +1,75 @@
+import { randomUUID } from "node:crypto";
+import { SessionService } from "../../gen/es/cordon/v1/session_pb.js";
+import { Backoff } from "./backoff.js";
+import type { CallOptions, Connection } from "./connection.js";
+import { CordonError } from "./cordon-error.js";
+
+export type InputSource = AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>;
+
+const WRITE_BYTES = 256 * 1024;
+
+/** A command's stdin. Writes arrive in order and exactly once, also across a lost connection. */
+export class ExecInput {
+  #writer = randomUUID();
+  #offset = 0n;
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly session: string,
+  ) {}
+
+  /** Resolves once the sandbox has taken the bytes, so awaiting it is backpressure. */
+  write(data: string | Uint8Array, options: CallOptions = {}): Promise<void> {
+    const bytes = Buffer.from(data);
+    return this.#inTurn(async () => {
+      for (let start = 0; start < bytes.length; start += WRITE_BYTES) {
+        await this.#send(bytes.subarray(start, start + WRITE_BYTES), options);
+      }
+    });
+  }
+
+  /** Sends the end of input, after all that was written. */
+  end(options: CallOptions = {}): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.connection.call(SessionService.method.closeInput, { session: this.session }, options);
+    });
+  }
+
+  /** Writes all of `source`, then the end of input. A command that stops reading early is no error, as in a shell. */
+  async feed(source: InputSource, { end = true, signal }: CallOptions & { end?: boolean } = {}): Promise<void> {
+    try {
+      for await (const data of source) await this.write(data, { signal });
+      if (end) await this.end({ signal });
+    } catch (error) {
+      if (!(error instanceof CordonError && error.code === "session.input-closed")) throw error;
+    }
+  }
+
+  #inTurn(step: () => Promise<void>): Promise<void> {
+    const done = this.#queue.then(step);
+    this.#queue = done.catch(() => {});
+    return done;
+  }
+
+  async #send(data: Uint8Array, { signal }: CallOptions): Promise<void> {
+    const request = { session: this.session, input: { data, offset: this.#offset, writer: this.#writer } };
+    const attempt = () => this.connection.call(SessionService.method.writeInput, request, { signal });
+    const backlog = new Backoff(Number.POSITIVE_INFINITY);
+    for (;;) {
+      try {
+        this.#offset = (await this.connection.retrying(attempt, { signal })).nextOffset;
+        return;
+      } catch (error) {
+        if (error instanceof CordonError && error.code === "session.input-backlog") {
+          await backlog.pause(signal);
+          continue;
+        }
+        // These bytes may have arrived. Under the same offset, the next write would be skipped as their repeat.
+        this.#writer = randomUUID();
+        this.#offset = 0n;
+        throw error;
+      }
+    }
+  }
+}

@@ -1,0 +1,15 @@
+export { collect, type ExecResult } from "./collect.js";
+export { type CallOptions, Connection, type ConnectionOptions } from "./connection.js";
+export { Cordon, cordon } from "./cordon.js";
+export { CordonError, type FailureReason } from "./cordon-error.js";
+export { decodeText, type OutputText } from "./decode-text.js";
+export type { Endpoint } from "./endpoint.js";
+export { ExecHandle, type OutputOptions, type SignalName, type SignalOptions } from "./exec-handle.js";
+export type { ExecInput, InputSource } from "./exec-input.js";
+export type { Outcome } from "./outcome.js";
+export type { OutputChunk, OutputEnd, OutputEvent, OutputGap, StreamName } from "./output-cursor.js";
+export type { CommandOptions, ExecOptions, Runner, SpawnOptions } from "./runner.js";
+export { type Agent, Sandbox, type SandboxInfo, type SandboxOptions } from "./sandbox.js";
+export type { ShareOptions } from "./share.js";
+export { type ExecStarted, type StreamExecOptions, streamExec } from "./stream-exec.js";
+export { type ForkOptions, Workspace, type WorkspaceOptions } from "./workspace.js";

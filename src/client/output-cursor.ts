@@ -1,0 +1,60 @@
+import { type ExecEvent, Stream } from "../../gen/es/cordon/v1/exec_pb.js";
+import { type Outcome, outcomeOf } from "./outcome.js";
+
+export type StreamName = "stdout" | "stderr";
+
+/** Bytes of one stream. A chunk may end in the middle of a line or a character. */
+export interface OutputChunk {
+  type: StreamName;
+  offset: number;
+  data: Uint8Array;
+}
+
+/** Bytes that the daemon no longer holds. */
+export interface OutputGap {
+  type: "gap";
+  stream: StreamName;
+  offset: number;
+  size: number;
+}
+
+/** The last event: the command has ended, and all of its output came before. */
+export interface OutputEnd extends Outcome {
+  type: "exit";
+}
+
+export type OutputEvent = OutputChunk | OutputGap | OutputEnd;
+
+/** A reader's place in both streams, from which it goes on after a reconnect. */
+export class OutputCursor {
+  constructor(
+    public stdout = 0,
+    public stderr = 0,
+  ) {}
+
+  get offsets(): { stdoutOffset: bigint; stderrOffset: bigint } {
+    return { stdoutOffset: BigInt(this.stdout), stderrOffset: BigInt(this.stderr) };
+  }
+
+  /** Moves past an event of the daemon's, and gives it in the SDK's form. */
+  advance({ event }: ExecEvent): OutputEvent | undefined {
+    switch (event.case) {
+      case "stdout":
+      case "stderr": {
+        const offset = Number(event.value.offset);
+        this[event.case] = offset + event.value.data.length;
+        return { type: event.case, offset, data: event.value.data };
+      }
+      case "gap": {
+        const stream = event.value.stream === Stream.STDERR ? "stderr" : "stdout";
+        const [offset, size] = [Number(event.value.offset), Number(event.value.size)];
+        this[stream] = offset + size;
+        return { type: "gap", stream, offset, size };
+      }
+      case "exit":
+        return { type: "exit", ...outcomeOf(event.value) };
+      default:
+        return undefined;
+    }
+  }
+}
