@@ -26,7 +26,7 @@ export class ControlPlane {
   ) {
     this.store = new Store(path);
     this.events = new EventLog(this.store, settings);
-    this.refusals = new RefusalLog(this.events, settings.refusalEventsPerSecond, log);
+    this.refusals = new RefusalLog(this.store, this.events, settings.refusalEventsPerSecond, log);
     const table = new OperationTable(this.store, settings);
     this.ledger = new Ledger({ store: this.store, table, refusals: this.refusals }, this.events);
     this.leases = new Leases(this.store, clock, log);

@@ -8,14 +8,13 @@ import {
 } from "@bufbuild/protobuf";
 import { timestampNow } from "@bufbuild/protobuf/wkt";
 import { type Operation, OperationSchema, OperationState } from "../../gen/es/cordon/v1/operation_pb.js";
-import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
-import { RefusalCode, RefusalError, refusal, refusalOf, refuse } from "../refusal/refusal-error.js";
+import { RefusalCode, RefusalError, refusalOf, refuse } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
 import { newId } from "../store/new-id.js";
 import type { EventLog } from "./event-log.js";
 import type { LedgerEntry } from "./operation-table.js";
 import { requestDigest, rpcName } from "./request-digest.js";
-import { type Books, RunningOperation } from "./running-operation.js";
+import { type Books, outcomeUnknown, RunningOperation } from "./running-operation.js";
 
 /** One mutating call. `operationId` is for a request that does not have it at its top level. */
 export interface Call<Output extends DescMessage = DescMessage> {
@@ -82,7 +81,7 @@ export class Ledger {
   recover(): void {
     this.books.store.transaction(() => {
       for (const { caller, record } of this.books.table.running()) {
-        const lost = { ...unknown(record), endedAt: timestampNow() };
+        const lost = { ...outcomeUnknown(record), endedAt: timestampNow() };
         this.books.table.put(caller, { record: lost });
         const body = { resource: lost.resource, refusal: lost.refusal, details: { rpc: lost.kind } };
         this.events.append({ caller, operationId: lost.id }, { kind: "operation.unknown", ...body });
@@ -118,7 +117,7 @@ export class Ledger {
   /** A row that says running, with nobody running it, is one whose end the store could not take. */
   #stored(caller: Caller, id: string): LedgerEntry | undefined {
     const entry = this.books.table.find(caller, id);
-    return entry?.record.state === OperationState.RUNNING ? { record: unknown(entry.record) } : entry;
+    return entry?.record.state === OperationState.RUNNING ? { record: outcomeUnknown(entry.record) } : entry;
   }
 
   #replayRefusal(first: Operation): void {
@@ -141,18 +140,13 @@ export class Ledger {
       this.admit(method);
       return await work(operation);
     } catch (error) {
-      const cause: Refusal = refusalOf(error);
+      const cause = refusalOf(error);
       operation.fail(cause);
-      throw error instanceof RefusalError ? error : Object.assign(new RefusalError(cause), { cause: error });
+      throw Object.assign(new RefusalError(operation.record.refusal ?? cause), { cause: error });
     }
   }
 }
 
 function keyOf(caller: Caller, id: string): string {
   return `${caller.name}\0${id}`;
-}
-
-function unknown(record: Operation): Operation {
-  const message = `the daemon could not record how this request ended, and will not run it again; check ${record.resource}, then use a new operation id`;
-  return { ...record, state: OperationState.UNKNOWN, refusal: refusal(RefusalCode.OPERATION_OUTCOME_UNKNOWN, message) };
 }

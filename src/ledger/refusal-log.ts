@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import type { Caller } from "../store/caller.js";
+import type { Store } from "../store/store.js";
 import type { EventBody, EventLog, Origin } from "./event-log.js";
 
 const BURST_SECONDS = 10;
@@ -20,22 +21,28 @@ export class RefusalLog {
   #summary: NodeJS.Timeout | undefined;
 
   constructor(
+    private readonly store: Store,
     private readonly events: EventLog,
     private readonly perSecond: number,
     private readonly log: Logger,
   ) {}
 
-  /** Never throws: the caller is owed the refusal even when the store cannot take it. */
-  record(origin: Origin, rpc: string, refusal: Refusal, resource = ""): void {
+  /** Joins the current transaction. */
+  append(origin: Origin, rpc: string, refusal: Refusal, resource = ""): void {
     if (this.#seen.has(refusal)) return;
-    this.#seen.add(refusal);
     const budget = this.#budget(origin.caller);
-    if (budget.tokens >= 1) {
-      budget.tokens -= 1;
-      if (this.#append(origin, { kind: "request.refused", resource, refusal, details: { rpc } })) return;
-    }
-    budget.omitted += 1;
-    this.#summary ??= setTimeout(() => this.flush(), SUMMARY_MS).unref();
+    const fits = budget.tokens >= 1;
+    if (fits) this.events.append(origin, { kind: "request.refused", resource, refusal, details: { rpc } });
+    this.store.afterCommit(() => {
+      this.#seen.add(refusal);
+      if (fits) budget.tokens -= 1;
+      else this.#omit(budget);
+    });
+  }
+
+  /** Never throws: the caller is owed the refusal even when the store cannot take it. */
+  record(origin: Origin, rpc: string, refusal: Refusal): void {
+    if (!this.#attempt(() => this.append(origin, rpc, refusal))) this.#omit(this.#budget(origin.caller));
   }
 
   /** Marks a refusal that the log has already. */
@@ -49,7 +56,7 @@ export class RefusalLog {
     for (const [name, budget] of this.#budgets) {
       if (budget.omitted === 0) continue;
       const body: EventBody = { kind: "request.refusals-omitted", details: { count: String(budget.omitted) } };
-      if (this.#append({ caller: { name }, operationId: "" }, body)) budget.omitted = 0;
+      if (this.#attempt(() => this.events.append({ caller: { name }, operationId: "" }, body))) budget.omitted = 0;
     }
   }
 
@@ -63,9 +70,14 @@ export class RefusalLog {
     return budget;
   }
 
-  #append(origin: Origin, body: EventBody): boolean {
+  #omit(budget: Budget): void {
+    budget.omitted += 1;
+    this.#summary ??= setTimeout(() => this.flush(), SUMMARY_MS).unref();
+  }
+
+  #attempt(write: () => void): boolean {
     try {
-      this.events.append(origin, body);
+      write();
       return true;
     } catch (error) {
       this.log.warn({ err: error }, "cannot add a refusal to the event log");

@@ -2,7 +2,7 @@ import { create, type DescMessage, type MessageInitShape, toBinary } from "@bufb
 import { timestampNow } from "@bufbuild/protobuf/wkt";
 import { type Operation, OperationState } from "../../gen/es/cordon/v1/operation_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
-import { RefusalCode } from "../refusal/refusal-error.js";
+import { RefusalCode, refusal } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
 import type { Store } from "../store/store.js";
 import type { Origin } from "./event-log.js";
@@ -27,6 +27,7 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
   readonly ended: Promise<LedgerEntry>;
   #record: Operation;
   #isOver = false;
+  #hasActed = false;
   #onAccepted = (): void => {};
   #onEnded = (_entry: LedgerEntry): void => {};
 
@@ -66,6 +67,7 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
 
   /** Commits success with the response that retries will get. Work that only changes the store needs no `accept`. */
   complete(resource: string, write: () => MessageInitShape<Output>): MessageInitShape<Output> {
+    this.#hasActed = this.#record.resource !== "";
     return this.books.store.transaction(() => {
       const response = write();
       const record = { ...this.#ending(OperationState.SUCCEEDED), resource };
@@ -76,6 +78,7 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
 
   /** Commits success with no response: a retry attaches to the resource. */
   end(write?: () => void): void {
+    this.#hasActed = true;
     this.books.store.transaction(() => {
       write?.();
       this.#close({ record: this.#ending(OperationState.SUCCEEDED) });
@@ -83,20 +86,23 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
   }
 
   /** Commits a refusal or a host failure. A retriable one frees the id, so it must mean that nothing was done. */
-  fail(refusal: Refusal, write?: () => void): void {
-    const state = refusal.kind === RefusalCode.HOST_FAILURE ? OperationState.FAILED : OperationState.REFUSED;
-    const entry = { record: { ...this.#ending(state), refusal } };
+  fail(cause: Refusal, write?: () => void): void {
+    const state = cause.kind === RefusalCode.HOST_FAILURE ? OperationState.FAILED : OperationState.REFUSED;
+    const refused = { ...this.#ending(state), refusal: cause };
+    // The work was done and only its record failed, so a retry must not do it again.
+    const record = this.#hasActed && cause.retriable ? outcomeUnknown(refused) : refused;
+    const told = record.refusal ?? cause;
     try {
       this.books.store.transaction(() => {
         write?.();
         if (this.#isOver) return;
-        if (refusal.retriable) this.books.table.remove(this.caller, this.operationId);
-        else this.books.table.put(this.caller, entry);
-        this.books.refusals.record(this, entry.record.kind, refusal, entry.record.resource);
+        if (told.retriable) this.books.table.remove(this.caller, this.operationId);
+        else this.books.table.put(this.caller, { record });
+        this.books.refusals.append(this, record.kind, told, record.resource);
       });
     } finally {
       // Even if the store took nothing, those who wait must not wait for ever.
-      this.#settle(entry);
+      this.#settle({ record });
     }
   }
 
@@ -117,4 +123,10 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
     this.#onAccepted();
     this.#onEnded(entry);
   }
+}
+
+export function outcomeUnknown(record: Operation): Operation {
+  const advice = `check ${record.resource}, then use a new operation id`;
+  const message = `the daemon could not record how this request ended, and will not run it again; ${advice}`;
+  return { ...record, state: OperationState.UNKNOWN, refusal: refusal(RefusalCode.OPERATION_OUTCOME_UNKNOWN, message) };
 }

@@ -1,4 +1,4 @@
-import type { DescMessage, Message } from "@bufbuild/protobuf";
+import type { Message } from "@bufbuild/protobuf";
 import { ConnectError, type Interceptor, type StreamRequest, type UnaryRequest } from "@connectrpc/connect";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { rpcName } from "../ledger/request-digest.js";
@@ -8,19 +8,24 @@ import { unreadableRequest } from "./unreadable-request.js";
 import { validateRequest } from "./validate-request.js";
 import { wireError } from "./wire-error.js";
 
+const MAX_OPERATION_ID = 128;
+
 /** Validates what comes in, and turns whatever a handler throws into a logged, typed refusal. */
 export function refusalInterceptor(plane: ControlPlane): Interceptor {
   return (next) => async (request) => {
+    let operationId = "";
+    const check = (message: Message & { operationId?: string }): void => {
+      operationId ||= message.operationId?.slice(0, MAX_OPERATION_ID) ?? "";
+      validateRequest(request.method.input, message);
+    };
     const fail = (error: unknown): never => {
-      throw report(plane, request, error);
+      throw report(plane, request, operationId, error);
     };
     try {
-      if (!request.stream) validateRequest(request.method.input, request.message);
+      if (!request.stream) check(request.message);
       const { maxRequestBytes } = plane.settings;
       const response = await next(
-        request.stream
-          ? { ...request, message: validated(request.method.input, request.message, maxRequestBytes) }
-          : request,
+        request.stream ? { ...request, message: checked(request.message, check, maxRequestBytes) } : request,
       );
       return response.stream ? { ...response, message: catching(response.message, fail) } : response;
     } catch (error) {
@@ -29,10 +34,14 @@ export function refusalInterceptor(plane: ControlPlane): Interceptor {
   };
 }
 
-async function* validated(schema: DescMessage, source: AsyncIterable<Message>, maxBytes: number) {
+async function* checked(
+  source: AsyncIterable<Message>,
+  check: (message: Message) => void,
+  maxBytes: number,
+): AsyncGenerator<Message> {
   try {
     for await (const message of source) {
-      validateRequest(schema, message);
+      check(message);
       yield message;
     }
   } catch (error) {
@@ -51,12 +60,17 @@ function catching<Item>(source: AsyncIterable<Item>, fail: (error: unknown) => n
   return { [Symbol.asyncIterator]: () => wrapped };
 }
 
-function report(plane: ControlPlane, request: UnaryRequest | StreamRequest, error: unknown): ConnectError {
+function report(
+  plane: ControlPlane,
+  request: UnaryRequest | StreamRequest,
+  operationId: string,
+  error: unknown,
+): ConnectError {
   // The caller left or its deadline passed, which is no fault of the host's.
   if (request.signal.aborted && !(error instanceof RefusalError)) return ConnectError.from(request.signal.reason);
   const refusal = refusalOf(error);
   const rpc = rpcName(request.method);
   if (refusal.kind === RefusalCode.HOST_FAILURE) plane.log.error({ rpc, err: error }, "a call failed");
-  plane.refusals.record({ caller: callerOf({ values: request.contextValues }), operationId: "" }, rpc, refusal);
+  plane.refusals.record({ caller: callerOf({ values: request.contextValues }), operationId }, rpc, refusal);
   return wireError(refusal);
 }

@@ -37,7 +37,7 @@ export class Services {
 
   /** Releases what the host lent. No call is open any more. */
   async close(): Promise<void> {
-    await this.workspaces.settled();
+    await this.workspaces.stop();
     await this.storage.stop();
   }
 

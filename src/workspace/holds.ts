@@ -21,6 +21,10 @@ export class Holds {
     return this.#byWorkspace.get(id)?.size ?? 0;
   }
 
+  async evictAll(reason: Refusal): Promise<void> {
+    await Promise.allSettled([...this.#byWorkspace.keys()].map((id) => this.evict(id, reason)));
+  }
+
   async evict(id: string, reason: Refusal): Promise<void> {
     await Promise.all([...(this.#byWorkspace.get(id) ?? [])].map(async (hold) => hold.evict(reason)));
   }

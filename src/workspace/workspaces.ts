@@ -39,6 +39,7 @@ export class Workspaces {
   readonly #table: RecordTable<Workspace>;
   readonly #holds = new Holds();
   readonly #removalListeners: ((id: string) => void | Promise<void>)[] = [];
+  readonly #creations = new Set<Promise<unknown>>();
   readonly #removals = new Map<string, Promise<void>>();
 
   constructor(
@@ -61,9 +62,10 @@ export class Workspaces {
     }
   }
 
-  /** Resolves when the removals under way have ended. */
-  async settled(): Promise<void> {
-    await Promise.allSettled(this.#removals.values());
+  /** Cuts copies and transfers short, and resolves when nothing works on the disk any more. */
+  async stop(): Promise<void> {
+    await this.#holds.evictAll(refusal(RefusalCode.DAEMON_STOPPING, "it cut this short; retry once it is back"));
+    await Promise.allSettled([...this.#creations, ...this.#removals.values()]);
   }
 
   create(caller: Caller, request: CreateWorkspaceRequest): Promise<Answer> {
@@ -75,17 +77,16 @@ export class Workspaces {
 
   fork(caller: Caller, request: ForkWorkspaceRequest): Promise<Answer> {
     return this.plane.ledger.perform({ caller, method: rpc.forkWorkspace, request }, async (operation) => {
-      let eviction: Refusal | undefined;
+      const evicted = new AbortController();
       const source = this.hold(caller, request.workspace, async (reason) => {
-        eviction = reason;
+        evicted.abort(new RefusalError(reason));
         await operation.ended;
       });
       const labels = Object.keys(request.labels).length > 0 ? request.labels : source.record.labels;
       const record = newWorkspace({ labels, storage: source.record.storage, forkedFrom: source.record.id });
       const copy = async (): Promise<void> => {
-        await this.files.fork(record.forkedFrom, record.id, record.storage);
-        // What was being ended in the source may have left it half written.
-        if (eviction) throw new RefusalError(eviction);
+        await this.files.fork(record.forkedFrom, record.id, record.storage, evicted.signal);
+        evicted.signal.throwIfAborted();
       };
       return this.#make(operation, record, request.leaseTtlMs, copy).finally(source.release);
     });
@@ -153,10 +154,11 @@ export class Workspaces {
     }
   }
 
-  /** Destroys it by force, if it is still there. Release your own hold first, and never call this from `evict`. */
+  /** Destroys it by force, if it is still there. Release your own hold first. */
   async destroyOwned(origin: Origin, id: string): Promise<void> {
     const record = this.#table.find(origin.caller, id);
-    if (!record) return;
+    // A removal that is under way may be waiting for this very sandbox.
+    if (!record || this.#removals.has(id)) return;
     this.plane.store.transaction(() => this.#markDestroying(origin, record));
     await this.#discard(origin, id);
   }
@@ -168,6 +170,8 @@ export class Workspaces {
     makeFiles: () => Promise<void>,
   ): Promise<Answer> {
     operation.accept(record.id, () => this.#markCreating(operation, record));
+    this.#creations.add(operation.ended);
+    void operation.ended.then(() => this.#creations.delete(operation.ended));
     try {
       await makeFiles();
       let ready = record;
@@ -202,6 +206,8 @@ export class Workspaces {
 
   #removeFiles(id: string, reason: Refusal): Promise<void> {
     const remove = async (): Promise<void> => {
+      // Yields first, so that the holders find this removal registered.
+      await Promise.resolve();
       await this.#holds.evict(id, reason);
       for (const listener of this.#removalListeners) await listener(id);
       await this.files.remove(id);

@@ -63,12 +63,13 @@ export class WorkspaceStorage {
   }
 
   /** Copies all but FIFOs and sockets. Holes and hard links stay what they are, so the copy takes no more room. */
-  async fork(from: string, id: string, quota?: Storage): Promise<void> {
+  async fork(from: string, id: string, quota?: Storage, signal?: AbortSignal): Promise<void> {
     using source = Pin.trusted(this.path(from));
     const { staging, files } = this.#directory(id);
     await this.#make(id, quota, async () => {
       await using copy = new StagedTree(staging, { owner: sandboxIdentity() });
       for await (const part of readTree(source, "", { unlock: true, compact: true })) {
+        signal?.throwIfAborted();
         this.disk.admit();
         await copy.add(part);
       }
