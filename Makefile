@@ -23,7 +23,7 @@ dist/native/syscalls.node: src/host/syscalls.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<
 
-all: dist/native/next-data.node
-dist/native/next-data.node: src/host/tree/next-data.c
+all: dist/native/file-space.node
+dist/native/file-space.node: src/host/file-space.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<

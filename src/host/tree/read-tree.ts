@@ -1,7 +1,7 @@
 import { open } from "node:fs/promises";
 import { type FileEntry, FileKind, type GetFileResponse } from "../../../gen/es/cordon/v1/file_pb.js";
+import { nextData } from "../file-space.js";
 import { describe, fileEntry, KEPT_MODE } from "./file-entry.js";
-import { nextData } from "./next-data.js";
 import { Access, type Name, type Pin } from "./pin.js";
 import { walkTree } from "./walk-tree.js";
 

@@ -1,16 +1,127 @@
-import { statfsSync } from "node:fs";
-import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import { statfsSync, statSync } from "node:fs";
+import { join } from "node:path";
+import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
+import { RefusalCode, type RefusalError, refusal, refuse } from "../../refusal/refusal-error.js";
+import { DiskReserve } from "./disk-reserve.js";
+import { sampleWrites, type WriteSample, writtenSince } from "./write-sample.js";
 
 const MIB = 1024 * 1024;
+const LOW_BYTES = 256 * MIB;
+const LOW_INODES = 1024;
+/** Neither the reserve nor the low mark takes more than this part of a small filesystem. */
+const LARGEST_SHARE = 1 / 16;
+/** Execs are sampled from this far above the low mark, so that the first look below it has something to compare with. */
+const NEAR_BYTES = 1024 * MIB;
+/** A few lines in a log do not count as writing. */
+const WRITING_BYTES = 256 * 1024;
+const FASTEST_BYTES_PER_MS = 4 * MIB;
+const SHORTEST_PAUSE_MS = 50;
+const LONGEST_PAUSE_MS = 1000;
+const TMPFS = 0x01021994;
 
-/** Keeps the state directory's filesystem from filling. */
+export interface WatchedExec {
+  hostPids(): number[];
+  end(reason: Refusal): void;
+}
+
+export function diskLow(): RefusalError {
+  return refuse(
+    RefusalCode.HOST_DISK_LOW,
+    "the state directory's filesystem is nearly full; destroy workspaces, remove files or free other space there",
+  );
+}
+
+/** Keeps the state directory's filesystem from filling, and the store writable if it does. */
 export class DiskGuard {
-  constructor(private readonly stateDirectory: string) {}
+  /** The execs that run now. Each must be the same object every time. */
+  running: () => Iterable<WatchedExec> = () => [];
+  /** Told of a look that failed. The watcher goes on. */
+  onError: (error: unknown) => void = () => {};
+  readonly #device: number;
+  readonly #reserve: DiskReserve;
+  #before: Map<WatchedExec, WriteSample> | undefined;
+  #timer: NodeJS.Timeout | undefined;
 
-  /** Call before taking work that needs room. */
-  admit(): void {
-    const { bavail, blocks, bsize } = statfsSync(this.stateDirectory);
-    if (bavail * bsize >= Math.min(256 * MIB, (blocks * bsize) / 16)) return;
-    throw refuse(RefusalCode.HOST_DISK_LOW, "the state directory's filesystem is nearly full; destroy workspaces");
+  constructor(
+    private readonly stateDirectory: string,
+    reserveBytes: number,
+  ) {
+    const { blocks, bsize } = statfsSync(stateDirectory);
+    const bytes = Math.min(reserveBytes, Math.floor(blocks * LARGEST_SHARE) * bsize);
+    this.#reserve = new DiskReserve(join(stateDirectory, "disk.reserve"), bytes);
+    this.#device = statSync(stateDirectory).dev;
   }
+
+  /** Call before taking work that needs room. It costs one system call. */
+  admit(): void {
+    if (this.#headroom() < 0) throw diskLow();
+  }
+
+  /** For the store, when it finds the disk full. Says whether any room was freed. */
+  makeRoom(): boolean {
+    return this.#reserve.givePart();
+  }
+
+  start(): void {
+    // On tmpfs, allocating means clearing memory. That waits for the first look, which a brief daemon never takes.
+    if (statfsSync(this.stateDirectory).type !== TMPFS) this.#refill(this.#headroom());
+    this.#lookAfter(Math.max(pauseFor(this.#headroom()), 2 * SHORTEST_PAUSE_MS));
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+
+  /** The free bytes above the low mark. Below zero, space is low. */
+  #headroom(): number {
+    const { bavail, blocks, bsize, ffree, files } = statfsSync(this.stateDirectory);
+    // A filesystem without a fixed number of inodes reports 0 for both.
+    if (ffree < Math.min(LOW_INODES, files * LARGEST_SHARE)) return -1;
+    return blocks === 0 ? Infinity : bavail * bsize - Math.min(LOW_BYTES, blocks * bsize * LARGEST_SHARE);
+  }
+
+  #refill(headroom: number): void {
+    if (this.#reserve.missing > 0 && headroom >= this.#reserve.missing) this.#reserve.take();
+  }
+
+  #lookAfter(pauseMs: number): void {
+    this.#timer = setTimeout(async () => {
+      const began = performance.now();
+      const headroom = await this.#look().catch((error: unknown) => {
+        this.onError(error);
+        return Infinity;
+      });
+      // Many processes make a look slow, and watching must not become the daemon's main work.
+      const rest = Math.min(10 * (performance.now() - began), LONGEST_PAUSE_MS);
+      if (this.#timer) this.#lookAfter(Math.max(pauseFor(headroom), rest));
+    }, pauseMs).unref();
+  }
+
+  async #look(): Promise<number> {
+    const headroom = this.#headroom();
+    this.#refill(headroom);
+    const now = headroom < NEAR_BYTES ? await this.#sample() : undefined;
+    if (!now || !this.#before || headroom >= 0) {
+      this.#before = now;
+      return headroom;
+    }
+    for (const [exec, sample] of now) {
+      if (writtenSince(this.#before.get(exec), sample) < WRITING_BYTES) continue;
+      const message = "it was writing while the daemon's disk ran low; free space there, or give the workspace a quota";
+      exec.end(refusal(RefusalCode.EXEC_DISK_LIMIT, message));
+    }
+    return headroom;
+  }
+
+  async #sample(): Promise<Map<WatchedExec, WriteSample>> {
+    const samples = new Map<WatchedExec, WriteSample>();
+    for (const exec of [...this.running()]) samples.set(exec, await sampleWrites(exec.hostPids(), this.#device));
+    return samples;
+  }
+}
+
+/** About as long as the fastest writer needs to reach the low mark. */
+function pauseFor(headroom: number): number {
+  return Math.min(Math.max(headroom / FASTEST_BYTES_PER_MS, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
 }

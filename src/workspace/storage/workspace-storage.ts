@@ -12,7 +12,7 @@ import { removeTree } from "../../host/tree/remove-tree.js";
 import { StagedTree } from "../../host/tree/staged-tree.js";
 import { walkTree } from "../../host/tree/walk-tree.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
-import { DiskGuard } from "./disk-guard.js";
+import { DiskGuard, diskLow } from "./disk-guard.js";
 import { probeQuota } from "./probe-quota.js";
 import { isQuota, WorkspaceDirectory } from "./workspace-directory.js";
 
@@ -30,10 +30,10 @@ export class WorkspaceStorage {
   readonly #root: string;
   #probed: Promise<Miss | undefined> | undefined;
 
-  constructor(stateDirectory: string) {
+  constructor(stateDirectory: string, reserveBytes = 32 * 1024 * 1024) {
     this.#root = resolve(stateDirectory, "workspaces");
     mkdirSync(this.#root, { recursive: true, mode: 0o700 });
-    this.disk = new DiskGuard(stateDirectory);
+    this.disk = new DiskGuard(stateDirectory, reserveBytes);
   }
 
   /** Readies the workspaces in `keep` and removes all others. One that fails is reported, and stops no other. */
@@ -43,11 +43,13 @@ export class WorkspaceStorage {
     for (const id of await this.#ids()) {
       await (kept.has(id) ? this.#revive(id) : this.remove(id)).catch((error: Error) => failures.set(id, error));
     }
+    this.disk.start();
     return failures;
   }
 
   /** Releases every mount and loop device. The data stays. */
   async stop(): Promise<void> {
+    this.disk.stop();
     await this.#probed;
     for (const id of await this.#ids()) await this.#directory(id).volume.unmount();
   }
@@ -122,8 +124,7 @@ export class WorkspaceStorage {
     try {
       await this.#directory(id).make(quota, fill);
     } catch (error) {
-      if (hasErrno(error, "ENOSPC")) this.disk.admit();
-      throw error;
+      throw hasErrno(error, "ENOSPC", "EDQUOT") ? diskLow() : error;
     }
   }
 
