@@ -6,11 +6,14 @@ NAPI = $(shell node -p 'require("node-api-headers").include_dir')
 TYPESCRIPT := $(shell find src cli gen -name '*.ts' 2>/dev/null)
 
 .PHONY: all native
-all: dist/cordon.js
+all: dist/cordon.js dist/library/src/client/index.js
 native: dist/native/cordon-init dist/native/cordon-launch dist/native/syscalls.node
 
 dist/cordon.js: $(TYPESCRIPT) scripts/bundle.ts package.json
 	node --import tsx scripts/bundle.ts
+
+dist/library/src/client/index.js: $(filter src/client/% src/refusal/% src/host/% gen/%,$(TYPESCRIPT)) tsconfig.library.json
+	node_modules/.bin/tsc --project tsconfig.library.json
 
 # Static, so that they run in any image and start without a dynamic linker.
 dist/native/cordon-init: $(wildcard src/guest/init/*.[ch])

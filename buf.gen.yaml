@@ -31,3 +31,11 @@ plugins:
       - exportCommonSymbols=false
       - annotateFilesWithVersion=false
       - env=node
+  - local: [node, --import, tsx, cli/plugin/main.ts]
+    out: gen/cli
+    strategy: all
+    opt: [target=ts, write=commands]
+  - local: [node, --import, tsx, cli/plugin/main.ts]
+    out: docs/reference
+    strategy: all
+    opt: [target=ts, write=reference]

@@ -1,9 +1,11 @@
 import type { DescService } from "@bufbuild/protobuf";
 import type { Client } from "@connectrpc/connect";
+import type { Event } from "../../gen/es/cordon/v1/event_pb.js";
 import { type GetMachineResponse, MachineService } from "../../gen/es/cordon/v1/machine_pb.js";
 import type { ExecResult } from "./collect.js";
 import { type CallOptions, Connection, type ConnectionOptions } from "./connection.js";
 import { ExecHandle } from "./exec-handle.js";
+import { type FollowOptions, followEvents } from "./follow-events.js";
 import type { ExecOptions } from "./runner.js";
 import { Sandbox, type SandboxOptions } from "./sandbox.js";
 import { THROWAWAY_LEASE_MS, Workspace, type WorkspaceOptions } from "./workspace.js";
@@ -51,6 +53,11 @@ export class Cordon implements AsyncDisposable {
   /** What the daemon has proved that it can confine. */
   async machine(options?: CallOptions): Promise<GetMachineResponse> {
     return this.connection.call(MachineService.method.getMachine, {}, options);
+  }
+
+  /** The caller's log from `cursor` or its start, then each event as it happens, with none missed or repeated. */
+  events(options?: FollowOptions): AsyncGenerator<Event, void> {
+    return followEvents(this.connection, options);
   }
 
   /** The generated client of any service, with the SDK's operation ids, retries and errors. */

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file cordon/v1/options.proto.
  */
 export const file_cordon_v1_options: GenFile = /*@__PURE__*/
-  fileDesc("Chdjb3Jkb24vdjEvb3B0aW9ucy5wcm90bxIJY29yZG9uLnYxIjoKBFZlcmISDAoEcGF0aBgBIAEoCRIkCghleGFtcGxlcxgCIAMoCzISLmNvcmRvbi52MS5FeGFtcGxlIikKB0V4YW1wbGUSDQoFdGl0bGUYASABKAkSDwoHY29tbWFuZBgCIAEoCSJwCghBcmd1bWVudBIMCgRmbGFnGAEgASgJEhIKCnBvc2l0aW9uYWwYAiABKAgSDAoEcmVzdBgDIAEoCBIOCgZoaWRkZW4YBCABKAgSDwoHZmxhdHRlbhgFIAEoCBITCgtwbGFjZWhvbGRlchgGIAEoCTpFCgR2ZXJiEh4uZ29vZ2xlLnByb3RvYnVmLk1ldGhvZE9wdGlvbnMYuY4DIAEoCzIPLmNvcmRvbi52MS5WZXJiUgR2ZXJiOlIKB3JlZnVzZXMSHi5nb29nbGUucHJvdG9idWYuTWV0aG9kT3B0aW9ucxi6jgMgAygOMhYuY29yZG9uLnYxLlJlZnVzYWxDb2RlUgdyZWZ1c2VzOlAKCGFyZ3VtZW50Eh0uZ29vZ2xlLnByb3RvYnVmLkZpZWxkT3B0aW9ucxi7jgMgASgLMhMuY29yZG9uLnYxLkFyZ3VtZW50Ughhcmd1bWVudGIGcHJvdG8z", [file_cordon_v1_refusal, file_google_protobuf_descriptor]);
+  fileDesc("Chdjb3Jkb24vdjEvb3B0aW9ucy5wcm90bxIJY29yZG9uLnYxIlkKBFZlcmISDAoEcGF0aBgBIAEoCRIkCghleGFtcGxlcxgCIAMoCzISLmNvcmRvbi52MS5FeGFtcGxlEgwKBGZsYWcYAyABKAkSDwoHY29sdW1ucxgEIAMoCSIpCgdFeGFtcGxlEg0KBXRpdGxlGAEgASgJEg8KB2NvbW1hbmQYAiABKAkicAoIQXJndW1lbnQSDAoEZmxhZxgBIAEoCRISCgpwb3NpdGlvbmFsGAIgASgIEgwKBHJlc3QYAyABKAgSDgoGaGlkZGVuGAQgASgIEg8KB2ZsYXR0ZW4YBSABKAgSEwoLcGxhY2Vob2xkZXIYBiABKAk6RQoEdmVyYhIeLmdvb2dsZS5wcm90b2J1Zi5NZXRob2RPcHRpb25zGLmOAyABKAsyDy5jb3Jkb24udjEuVmVyYlIEdmVyYjpSCgdyZWZ1c2VzEh4uZ29vZ2xlLnByb3RvYnVmLk1ldGhvZE9wdGlvbnMYuo4DIAMoDjIWLmNvcmRvbi52MS5SZWZ1c2FsQ29kZVIHcmVmdXNlczpQCghhcmd1bWVudBIdLmdvb2dsZS5wcm90b2J1Zi5GaWVsZE9wdGlvbnMYu44DIAEoCzITLmNvcmRvbi52MS5Bcmd1bWVudFIIYXJndW1lbnRiBnByb3RvMw", [file_cordon_v1_refusal, file_google_protobuf_descriptor]);
 
 /**
  * How an RPC appears on the command line.
@@ -35,6 +35,21 @@ export type Verb = Message<"cordon.v1.Verb"> & {
    * @generated from field: repeated cordon.v1.Example examples = 2;
    */
   examples: Example[];
+
+  /**
+   * Where two RPCs share a path: the flag that selects this one, such as `watch`.
+   *
+   * @generated from field: string flag = 3;
+   */
+  flag: string;
+
+  /**
+   * The fields that its table shows of each listed record, such as `id` or
+   * `exit.code`. Without any, all that have a value.
+   *
+   * @generated from field: repeated string columns = 4;
+   */
+  columns: string[];
 };
 
 /**

@@ -10,6 +10,13 @@ export interface Verb {
   path: string;
   /** Examples for its help. */
   examples: Example[];
+  /** Where two RPCs share a path: the flag that selects this one, such as `watch`. */
+  flag: string;
+  /**
+   * The fields that its table shows of each listed record, such as `id` or
+   * `exit.code`. Without any, all that have a value.
+   */
+  columns: string[];
 }
 
 /** One example in a verb's help. */
@@ -40,7 +47,7 @@ export interface Argument {
 }
 
 function createBaseVerb(): Verb {
-  return { path: "", examples: [] };
+  return { path: "", examples: [], flag: "", columns: [] };
 }
 
 export const Verb: MessageFns<Verb> = {
@@ -50,6 +57,12 @@ export const Verb: MessageFns<Verb> = {
     }
     for (const v of message.examples) {
       Example.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.flag !== "") {
+      writer.uint32(26).string(message.flag);
+    }
+    for (const v of message.columns) {
+      writer.uint32(34).string(v!);
     }
     return writer;
   },
@@ -83,6 +96,22 @@ export const Verb: MessageFns<Verb> = {
             message.examples.push(Example.decode(reader, reader.uint32()));
             continue;
           }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.flag = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.columns.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -99,6 +128,8 @@ export const Verb: MessageFns<Verb> = {
     return {
       path: isSet(object.path) ? globalThis.String(object.path) : "",
       examples: globalThis.Array.isArray(object?.examples) ? object.examples.map((e: any) => Example.fromJSON(e)) : [],
+      flag: isSet(object.flag) ? globalThis.String(object.flag) : "",
+      columns: globalThis.Array.isArray(object?.columns) ? object.columns.map((e: any) => globalThis.String(e)) : [],
     };
   },
 
@@ -110,6 +141,12 @@ export const Verb: MessageFns<Verb> = {
     if (message.examples?.length) {
       obj.examples = message.examples.map((e) => Example.toJSON(e));
     }
+    if (message.flag !== "") {
+      obj.flag = message.flag;
+    }
+    if (message.columns?.length) {
+      obj.columns = message.columns;
+    }
     return obj;
   },
 
@@ -120,6 +157,8 @@ export const Verb: MessageFns<Verb> = {
     const message = createBaseVerb();
     message.path = object.path ?? "";
     message.examples = object.examples?.map((e) => Example.fromPartial(e)) || [];
+    message.flag = object.flag ?? "";
+    message.columns = object.columns?.map((e) => e) || [];
     return message;
   },
 };

@@ -1,0 +1,34 @@
+import { Option, UsageError } from "clipanion";
+import { Connection } from "../src/client/connection.js";
+import { CordonCommand } from "./cordon-command.js";
+import { checkedInput } from "./failure.js";
+
+/** The base of every verb that calls a daemon. */
+export abstract class ClientCommand extends CordonCommand {
+  socket = Option.String("--socket");
+  url = Option.String("--url");
+  caFile = Option.String("--ca-file");
+  certFile = Option.String("--cert-file");
+  keyFile = Option.String("--key-file");
+
+  /** Whether the verb starts an embedded daemon when none is selected. */
+  protected readonly embeds: boolean = false;
+  #connection: Connection | undefined;
+
+  protected get connection(): Connection {
+    const { socket, url, caFile, certFile, keyFile } = this;
+    this.#connection ??= checkedInput(() => new Connection({ socket, url, caFile, certFile, keyFile }));
+    if (!this.#connection.endpoint && !this.embeds) {
+      throw new UsageError("no daemon is selected: pass --socket PATH or set CORDON_SOCKET (or --url, CORDON_URL)");
+    }
+    return this.#connection;
+  }
+
+  override async execute(): Promise<number> {
+    try {
+      return await super.execute();
+    } finally {
+      await this.#connection?.close();
+    }
+  }
+}

@@ -1,0 +1,47 @@
+import { Option, type Usage } from "clipanion";
+import { EventsRpc } from "../../gen/cli/event-commands.js";
+import { type Event, EventSchema } from "../../gen/es/cordon/v1/event_pb.js";
+import { followEvents } from "../../src/client/follow-events.js";
+import { untilInterrupted } from "../interrupts.js";
+import { printStream } from "../render/print-stream.js";
+import { lineText } from "../render/result-text.js";
+
+export class EventsCommand extends EventsRpc {
+  static override usage: Usage = {
+    ...EventsRpc.usage,
+    examples: [
+      ...(EventsRpc.usage.examples ?? []),
+      ["Feed a program as things happen", "$0 events --follow --output jsonl"],
+    ],
+  };
+
+  follow = Option.Boolean("--follow", {
+    description: "Go on with each event as it happens, until Ctrl-C or until `--limit` events were shown.",
+  });
+
+  protected override readonly columns = ["sequence", "time", "kind", "resource", "refusal.code", "details"];
+
+  protected override async run(): Promise<number | undefined> {
+    if (!this.follow) return super.run();
+    const { connection } = this;
+    let { cursor, limit } = this.request();
+    async function* events(signal: AbortSignal): AsyncGenerator<Event> {
+      for await (const event of followEvents(connection, { cursor, signal })) {
+        cursor = event.cursor;
+        yield event;
+        if (--limit === 0) return;
+      }
+    }
+    return untilInterrupted((signal) =>
+      printStream(events(signal), {
+        schema: EventSchema,
+        format: this.output,
+        stdout: this.context.stdout,
+        signal,
+        key: "events",
+        closing: () => ({ next_cursor: cursor }),
+        text: ({ cursor: _, ...event }) => lineText(event),
+      }),
+    );
+  }
+}

@@ -1,0 +1,34 @@
+import type { Usage } from "clipanion";
+import { ExecOutputRpc } from "../../gen/cli/exec-commands.js";
+import { ExecHandle } from "../../src/client/exec-handle.js";
+import { JsonSink, LiveSink } from "../exec/output-sink.js";
+import { untilInterrupted } from "../interrupts.js";
+
+export class ExecOutputCommand extends ExecOutputRpc {
+  static override usage: Usage = {
+    ...ExecOutputRpc.usage,
+    details: "Gaps are named on stderr. With `--follow`, the exit status is the command's. Ctrl-C leaves it running.",
+  };
+
+  protected override async run(): Promise<number> {
+    const { exec: id, follow, stdoutOffset, stderrOffset } = this.request();
+    const exec = new ExecHandle(this.connection, id);
+    const sink = this.json ? new JsonSink(this.context.stdout, "exec") : new LiveSink(this.context);
+    const from = { stdoutOffset: Number(stdoutOffset), stderrOffset: Number(stderrOffset) };
+    return untilInterrupted(async (signal) => {
+      try {
+        for await (const event of exec.output({ ...from, follow, signal })) {
+          await sink.take(event);
+          if (event.type !== "exit") continue;
+          await sink.finish(event.observation);
+          return follow ? event.status : 0;
+        }
+      } catch (error) {
+        if (!signal.aborted) throw error;
+      }
+      if (this.json) await sink.finish(await exec.show());
+      signal.throwIfAborted();
+      return 0;
+    });
+  }
+}

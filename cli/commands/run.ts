@@ -1,0 +1,54 @@
+import type { Usage } from "clipanion";
+import { ExecRunRpc } from "../../gen/cli/exec-commands.js";
+import { THROWAWAY_LEASE_MS, Workspace } from "../../src/client/workspace.js";
+import { relayExec } from "../exec/relay-exec.js";
+import { withTerminal } from "../exec/terminal-request.js";
+import { Interrupted, onInterrupt } from "../interrupts.js";
+
+export class RunCommand extends ExecRunRpc {
+  static override paths = [["run"]];
+  static override usage: Usage = {
+    description: "Runs one command in a throwaway workspace.",
+    details: "It uses the selected daemon, and without one an embedded daemon that ends with the command.",
+    examples: [
+      ["Try a command", "$0 run -- python3 -c 'print(6 * 7)'"],
+      ["Feed it, within tighter bounds", "$0 run --stdin --timeout-ms 2000 -- sort < names.txt"],
+    ],
+  };
+
+  protected override readonly embeds = true;
+  protected override readonly alternatives = [];
+  override workspaceInput = undefined;
+  override sandboxInput = undefined;
+
+  #interrupted: Interrupted | undefined;
+  #relaying = false;
+
+  override async execute(): Promise<number> {
+    // Making and removing the workspace are left to finish, unless the user insists. Its lease then removes it.
+    using _ = onInterrupt((signal) => {
+      if (this.#interrupted && !this.#relaying) process.exit(this.#interrupted.status);
+      this.#interrupted = new Interrupted(signal);
+    });
+    return await super.execute();
+  }
+
+  protected override async run(): Promise<number> {
+    const request = withTerminal(this.request(), this.context);
+    // Under one operation id the workspace is the same too, or the command would conflict with its own first run.
+    const operationId = request.operationId && `${request.operationId}/workspace`;
+    const workspace = await Workspace.create(this.connection, { leaseTtlMs: THROWAWAY_LEASE_MS, operationId });
+    try {
+      if (this.#interrupted) return this.#interrupted.status;
+      this.#relaying = true;
+      const output = { context: this.context, json: this.json };
+      return await relayExec(this.connection, { ...request, workspace: workspace.id }, output);
+    } finally {
+      this.#relaying = false;
+      // The command's status, or its own failure, matters more than this one.
+      await workspace[Symbol.asyncDispose]().catch((error: Error) => {
+        if (!this.json) this.notice(`workspace ${workspace.id} stays until its lease ends: ${error.message}`);
+      });
+    }
+  }
+}

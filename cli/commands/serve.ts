@@ -1,0 +1,24 @@
+import { Option, type Usage } from "clipanion";
+import { CordonCommand } from "../cordon-command.js";
+
+export class ServeCommand extends CordonCommand {
+  static override paths = [["serve"]];
+  static override usage: Usage = {
+    description: "Runs the daemon, and prints how to reach it.",
+    details: "SIGTERM or Ctrl-C gives running commands 10 seconds and then ends them. A second one ends them at once.",
+    examples: [["Keep everything in one directory", "$0 serve --state-dir ./state"]],
+  };
+  static override placeholders = { "--socket": "PATH", "--state-dir": "PATH" };
+
+  socket = Option.String("--socket", {
+    description: "Where to listen. Unless given, in a named state directory, else in the user's runtime directory.",
+  });
+  stateDir = Option.String("--state-dir", {
+    description: "Where workspaces and records are kept: `~/.local/state/cordon`, or `/var/lib/cordon` for root.",
+  });
+
+  protected async run(): Promise<undefined> {
+    const { serve } = await import("../../src/server/serve.js");
+    await serve({ socket: this.socket, stateDir: this.stateDir, stdout: this.context.stdout });
+  }
+}

@@ -1,0 +1,9 @@
+import { SessionStartRpc } from "../../gen/cli/session-commands.js";
+import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import { withTerminal } from "../exec/terminal-request.js";
+
+export class SessionStartCommand extends SessionStartRpc {
+  protected override request(): ExecRequest {
+    return withTerminal(super.request(), this.context);
+  }
+}

@@ -1,0 +1,44 @@
+import { Command, Option, UsageError } from "clipanion";
+import { reportFailure } from "./failure.js";
+import { write } from "./output-streams.js";
+import type { PlainObject } from "./render/plain.js";
+import { jsonLine, printable } from "./render/printable.js";
+
+const FORMATS = ["text", "json", "jsonl"];
+
+/** The base of every verb: the output format, the JSON envelope and the exit status of a failure. */
+export abstract class CordonCommand extends Command {
+  /** What the help shows for each flag's value, where that is not `VALUE`. */
+  static placeholders: Record<string, string> = {};
+
+  output = Option.String("--output", "text");
+
+  /** The exit status of a refusal. */
+  protected readonly refusalStatus: number = 1;
+
+  /** Does the verb's work, and gives the exit status where that is not 0. The program exits when it returns. */
+  protected abstract run(): Promise<number | undefined>;
+
+  protected get json(): boolean {
+    return this.output === "json" || this.output === "jsonl";
+  }
+
+  async execute(): Promise<number> {
+    try {
+      if (!FORMATS.includes(this.output)) throw new UsageError(`--output takes one of ${FORMATS.join(", ")}`);
+      return (await this.run()) ?? 0;
+    } catch (error) {
+      return reportFailure(error, { json: this.json, stderr: this.context.stderr, refusalStatus: this.refusalStatus });
+    }
+  }
+
+  /** Prints the verb's one result: `result` in the JSON envelope, or else `text`, which ends in a newline. */
+  protected print(result: PlainObject, text: string): Promise<void> {
+    return write(this.context.stdout, this.json ? jsonLine({ ok: true, result }) : text);
+  }
+
+  /** A line of Cordon's own on stderr. */
+  protected notice(text: string): void {
+    this.context.stderr.write(`cordon: ${printable(text)}\n`);
+  }
+}

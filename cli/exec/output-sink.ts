@@ -1,0 +1,80 @@
+import type { Writable } from "node:stream";
+import { type Exec, ExecSchema } from "../../gen/es/cordon/v1/exec_pb.js";
+import { ExecCollector } from "../../src/client/collect.js";
+import type { OutputEvent } from "../../src/client/output-cursor.js";
+import { write } from "../output-streams.js";
+import { toPlain } from "../render/plain.js";
+import { jsonLine, printable } from "../render/printable.js";
+
+/** Where a command's output goes. */
+export interface OutputSink {
+  take(event: OutputEvent): Promise<void>;
+  /** Called once, when the reading is over, with the exec's last known record. */
+  finish(observation: Exec): Promise<void>;
+}
+
+interface Streams {
+  stdout: Writable;
+  stderr: Writable;
+}
+
+const NEWLINE = 0x0a;
+
+/** Passes both streams on, byte for byte, and names gaps and a bound on stderr. */
+export class LiveSink implements OutputSink {
+  #midLine = false;
+
+  constructor(private readonly streams: Streams) {}
+
+  async take(event: OutputEvent): Promise<void> {
+    if (event.type === "exit") return;
+    if (event.type === "gap") {
+      return this.#notice(`${event.size} bytes of ${event.stream} from offset ${event.offset} are no longer held`);
+    }
+    // On a terminal both streams share one line.
+    if (event.type === "stderr" || "isTTY" in this.streams.stdout) this.#midLine = event.data.at(-1) !== NEWLINE;
+    await write(this.streams[event.type], event.data);
+  }
+
+  async finish({ refusal }: Exec): Promise<void> {
+    if (refusal) await this.#notice(`${refusal.code}: ${refusal.message}`);
+  }
+
+  async #notice(text: string): Promise<void> {
+    const line = `${this.#midLine ? "\n" : ""}cordon: ${printable(text)}\n`;
+    this.#midLine = false;
+    // With stderr closed there is nobody to tell, and the command's status still stands.
+    await write(this.streams.stderr, line).catch(() => {});
+  }
+}
+
+/** Gathers a bounded head and tail of both streams into one JSON document. */
+export class JsonSink implements OutputSink {
+  readonly #collector: ExecCollector;
+
+  constructor(
+    private readonly stdout: Writable,
+    private readonly noun: "exec" | "session",
+    limit?: number,
+  ) {
+    this.#collector = new ExecCollector(limit);
+  }
+
+  async take(event: OutputEvent): Promise<void> {
+    this.#collector.add(event);
+  }
+
+  finish(observation: Exec): Promise<void> {
+    const { stdout, stderr } = this.#collector;
+    const result = {
+      [this.noun]: observation.id,
+      observation: toPlain(ExecSchema, observation),
+      stdout: stdout.bytes().toString(),
+      stderr: stderr.bytes().toString(),
+      truncated: stdout.dropped + stderr.dropped > 0,
+      stdout_dropped_bytes: stdout.dropped,
+      stderr_dropped_bytes: stderr.dropped,
+    };
+    return write(this.stdout, jsonLine({ ok: true, result }));
+  }
+}

@@ -1,0 +1,102 @@
+import type { BaseContext } from "clipanion";
+import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Connection } from "../../src/client/connection.js";
+import { badReply } from "../../src/client/cordon-error.js";
+import type { ExecHandle, SignalName } from "../../src/client/exec-handle.js";
+import type { Outcome } from "../../src/client/outcome.js";
+import { streamExec } from "../../src/client/stream-exec.js";
+import { type Interrupt, Interrupted, onInterrupt } from "../interrupts.js";
+import { CLOSED_PIPE_STATUS, isClosedPipe } from "../output-streams.js";
+import { JsonSink, LiveSink, type OutputSink } from "./output-sink.js";
+import type { Terminal } from "./terminal.js";
+
+const INTERRUPT_GRACE_MS = 5000;
+// Nobody reads any more, so a program that ignores SIGPIPE gets little time.
+const CLOSED_PIPE_GRACE_MS = 500;
+const LAST_WAIT_MS = 2000;
+
+/** Runs a command as if it were local: its streams, signals and status are this process's. */
+export async function relayExec(
+  connection: Connection,
+  request: ExecRequest,
+  { context, json }: { context: BaseContext; json: boolean },
+): Promise<number> {
+  const limit = request.outputBytes === undefined ? undefined : Number(request.outputBytes);
+  const sink: OutputSink = json ? new JsonSink(context.stdout, "exec", limit) : new LiveSink(context);
+  using ending = new Ending();
+  const outcome = await relay(connection, request, context, sink, ending);
+  await sink.finish(outcome.observation);
+  // Killed for ignoring a closed pipe, it reports as one that SIGPIPE ended, which shells keep quiet about.
+  return ending.pipeClosed && outcome.signal && !outcome.bound ? CLOSED_PIPE_STATUS : outcome.status;
+}
+
+async function relay(
+  connection: Connection,
+  request: ExecRequest,
+  context: BaseContext,
+  sink: OutputSink,
+  ending: Ending,
+): Promise<Outcome> {
+  const terminals = request.tty ? await import("./terminal.js") : undefined;
+  const input = request.stdin || request.tty ? context.stdin : undefined;
+  let terminal: Terminal | undefined;
+  try {
+    for await (const event of streamExec(connection, request, { input })) {
+      if (event.type === "exit") return event;
+      if (event.type === "started") {
+        ending.started(event.exec);
+        terminal = terminals && new terminals.Terminal(context, event.exec, { drives: true });
+        continue;
+      }
+      if (event.type === "stdout") terminal?.observe(event.data);
+      await sink.take(event).catch((error) => {
+        if (!isClosedPipe(error)) throw error;
+        ending.closePipe();
+      });
+    }
+    throw badReply("the output ended before the command did");
+  } finally {
+    terminal?.[Symbol.dispose]();
+  }
+}
+
+/** Passes this process's signals, and the closing of its pipe, on to the command. */
+class Ending implements Disposable {
+  pipeClosed = false;
+  #interrupts = 0;
+  readonly #listening = onInterrupt((signal) => this.#interrupt(signal));
+  readonly #exec: Promise<ExecHandle>;
+  #lastWait: NodeJS.Timeout | undefined;
+  started: (exec: ExecHandle) => void = () => {};
+
+  constructor() {
+    this.#exec = new Promise((resolve) => {
+      this.started = resolve;
+    });
+  }
+
+  closePipe(): void {
+    if (!this.pipeClosed) this.#send("pipe", CLOSED_PIPE_GRACE_MS);
+    this.pipeClosed = true;
+  }
+
+  [Symbol.dispose](): void {
+    clearTimeout(this.#lastWait);
+    this.#listening[Symbol.dispose]();
+  }
+
+  #interrupt(signal: Interrupt): void {
+    const first = this.#interrupts++ === 0;
+    this.#send(first ? signal : "kill", INTERRUPT_GRACE_MS);
+    // The exit may never get through: the daemon can be gone, or stdout's reader stopped.
+    if (this.#interrupts > 2) return;
+    clearTimeout(this.#lastWait);
+    const { status } = new Interrupted(signal);
+    this.#lastWait = setTimeout(() => process.exit(status), (first ? INTERRUPT_GRACE_MS : 0) + LAST_WAIT_MS);
+  }
+
+  #send(signal: SignalName, graceMs: number): void {
+    // Whatever keeps a signal from the daemon also ends the command's stream, and is reported from there.
+    this.#exec.then((exec) => exec.signal(signal, { graceMs })).catch(() => {});
+  }
+}

@@ -1,0 +1,18 @@
+import type { Writable } from "node:stream";
+
+/** The status of a program that SIGPIPE ended. */
+export const CLOSED_PIPE_STATUS = 141;
+
+/** Resolves once the stream has passed the data on, so awaiting it is backpressure. */
+export function write(stream: Writable, data: string | Uint8Array): Promise<void> {
+  return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())));
+}
+
+export async function flushed(stream: Writable): Promise<void> {
+  if (stream.writableLength > 0) await write(stream, "").catch(() => {});
+}
+
+export function isClosedPipe(error: unknown): boolean {
+  const { code, syscall } = (error ?? {}) as NodeJS.ErrnoException;
+  return syscall === "write" && (code === "EPIPE" || code === "ECONNRESET");
+}

@@ -1,0 +1,83 @@
+import { type DescField, type DescMessage, type DescMethod, ScalarType } from "@bufbuild/protobuf";
+import type { Example } from "../../gen/es/cordon/v1/options_pb.js";
+import { type Api, alternativeFields, commentOf, isRequired } from "./api.js";
+
+/** One request field on the command line. */
+export interface InputSpec {
+  /** The field's name, dotted where it lies inside another. */
+  field: string;
+  form: "positional" | "rest" | "switch" | "single" | "repeated";
+  /** The flag, or the placeholder of a positional argument. */
+  name: string;
+  placeholder: string;
+  required: boolean;
+  description: string;
+}
+
+/** One RPC on the command line. */
+export interface VerbSpec {
+  method: DescMethod;
+  path: string;
+  /** The flag that selects it among the verbs of its path, if any. */
+  flag: string | undefined;
+  summary: string;
+  details: string;
+  examples: Example[];
+  columns: string[];
+  inputs: InputSpec[];
+  alternatives: string[][];
+}
+
+const GLOBAL_FLAGS = /^--(socket|url|output|ca-file|cert-file|key-file|help)$/;
+
+export function verbSpecs(api: Api): VerbSpec[] {
+  const taken = new Set<string>();
+  return api.methods.flatMap((method) => {
+    const verb = api.verb(method);
+    if (!verb) return [];
+    if (method.methodKind !== "unary" && method.methodKind !== "server_streaming") {
+      throw new Error(`${method}: a verb cannot stream its request; write it by hand in cli/commands`);
+    }
+    const name = `${verb.path} ${verb.flag}`;
+    if (taken.has(name)) throw new Error(`${method}: another RPC is already \`${name.trim()}\``);
+    taken.add(name);
+
+    const inputs = inputSpecs(api, method.input);
+    const [summary = "", ...details] = commentOf(method).split(/(?<=\.) /);
+    const flagOf = (field: string): string[] => inputs.filter((input) => input.field === field).map(({ name }) => name);
+    const alternatives = alternativeFields(method.input).map((fields) => fields.flatMap(flagOf));
+    const flag = verb.flag ? `--${verb.flag}` : undefined;
+    return [{ ...verb, method, flag, summary, details: details.join(" "), inputs, alternatives }];
+  });
+}
+
+function inputSpecs(api: Api, message: DescMessage, prefix = "", needed = true): InputSpec[] {
+  return message.fields.flatMap((field): InputSpec[] => {
+    const argument = api.argument(field);
+    const required = needed && isRequired(field);
+    if (argument.hidden) return [];
+    if (argument.flatten && field.message) return inputSpecs(api, field.message, `${prefix}${field.name}.`, required);
+
+    const form = argument.rest ? "rest" : argument.positional ? "positional" : flagForm(field);
+    const isFlag = form !== "rest" && form !== "positional";
+    const placeholder = argument.placeholder || (isFlag ? defaultPlaceholder(field) : field.name.toUpperCase());
+    const name = isFlag ? `--${argument.flag || field.name.replaceAll("_", "-")}` : placeholder;
+    if (GLOBAL_FLAGS.test(name)) throw new Error(`${field}: ${name} is a global flag; rename it with (argument).flag`);
+    const description = commentOf(field) + (form === "repeated" ? " May be repeated." : "");
+    return [{ field: prefix + field.name, form, name, placeholder, required, description }];
+  });
+}
+
+function flagForm(field: DescField): InputSpec["form"] {
+  if (field.fieldKind === "list" || field.fieldKind === "map") return "repeated";
+  return field.scalar === ScalarType.BOOL ? "switch" : "single";
+}
+
+function defaultPlaceholder(field: DescField): string {
+  if (field.enum)
+    return field.enum.values.flatMap((value) => (value.number ? value.localName.toLowerCase() : [])).join("|");
+  if (field.fieldKind === "map") return "JSON|K=V";
+  if (field.message) return "JSON";
+  const isText = field.scalar === ScalarType.STRING || field.scalar === ScalarType.BYTES;
+  return isText ? field.name.replace(/.*_/, "").toUpperCase() : "N";
+}

@@ -1,0 +1,49 @@
+import type {
+  DescMessage,
+  DescMethod,
+  DescMethodServerStreaming,
+  DescMethodUnary,
+  MessageShape,
+} from "@bufbuild/protobuf";
+import { UsageError } from "clipanion";
+import { ClientCommand } from "./client-command.js";
+import { untilInterrupted } from "./interrupts.js";
+import { toPlain } from "./render/plain.js";
+import { printStream } from "./render/print-stream.js";
+import { resultText } from "./render/result-text.js";
+import { type Input, isGiven, requestFromInputs } from "./request-from-inputs.js";
+
+/** The base of the generated verbs: it fills an RPC's request from the flags, calls it, and prints the answer. */
+export abstract class RpcCommand<Request extends DescMessage = DescMessage> extends ClientCommand {
+  protected abstract readonly method: DescMethod & { input: Request };
+  /** Groups of flags of which exactly one must be given. */
+  protected readonly alternatives: string[][] = [];
+  protected readonly columns: string[] = [];
+
+  /** What was typed for each field of the request. */
+  protected abstract inputs(): Input[];
+
+  protected request(): MessageShape<Request> {
+    const inputs = this.inputs();
+    for (const flags of this.alternatives) {
+      if (inputs.filter(({ name, value }) => flags.includes(name) && isGiven(value)).length !== 1) {
+        throw new UsageError(`give exactly one of ${flags.join(" and ")}`);
+      }
+    }
+    return requestFromInputs<Request>(this.method.input, inputs);
+  }
+
+  protected async run(): Promise<number | undefined> {
+    const { method } = this;
+    const request = this.request();
+    if (method.methodKind === "unary") {
+      const result = toPlain(method.output, await this.connection.call(method as DescMethodUnary, request));
+      await this.print(result, resultText(result, this.columns));
+      return 0;
+    }
+    return untilInterrupted((signal) => {
+      const messages = this.connection.watch(method as DescMethodServerStreaming, request, { signal });
+      return printStream(messages, { schema: method.output, format: this.output, stdout: this.context.stdout, signal });
+    });
+  }
+}

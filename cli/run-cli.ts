@@ -1,0 +1,41 @@
+import { type BaseContext, Cli, type Command, UsageError } from "clipanion";
+import { reportFailure } from "./failure.js";
+import { type Invocation, readInvocation } from "./invocation.js";
+import { write } from "./output-streams.js";
+import type { Verb } from "./verb.js";
+
+/** Runs one command line, and gives its exit status. */
+export async function runCli(argv: string[], verbs: Verb[], streams: Partial<BaseContext> = {}): Promise<number> {
+  const context = { ...Cli.defaultContext, ...streams };
+  const invocation = readInvocation(argv, verbs);
+  const { verb, help, json } = invocation;
+  try {
+    if (!verb || help) {
+      const { answerWithoutRunning } = await import("./help.js");
+      await write(context.stdout, await answerWithoutRunning(invocation, verbs));
+      return 0;
+    }
+    const cli = Cli.from(await verb.load(), { binaryName: "cordon", enableColors: false });
+    return await cli.run(parse(cli, invocation, context), context);
+  } catch (error) {
+    return reportFailure(error, { json, stderr: context.stderr });
+  }
+}
+
+// Left to itself, clipanion would print a parser error on stdout and exit 1.
+function parse(cli: Cli, { args, flags, verb }: Invocation, context: BaseContext): Command {
+  try {
+    return cli.process(args, context);
+  } catch (error) {
+    const missing = (cli.definitions()[0]?.options ?? [])
+      .filter(({ required }) => required)
+      .map(({ definition }) => definition.replace(/ .*/, ""))
+      .filter((names) => !names.split(",").some((name) => flags.has(name)));
+    const [firstLine = ""] = (error as Error).message.split("\n");
+    const cause =
+      missing.length > 0 && firstLine.startsWith("Command not found")
+        ? `${missing.join(" and ")} must be given`
+        : firstLine.replace(/\.$/, "").replace(/^./, (letter) => letter.toLowerCase());
+    throw new UsageError(`${cause}; see \`cordon ${verb?.path} --help\``);
+  }
+}

@@ -1,0 +1,18 @@
+import { GENERATED_VERBS } from "../gen/cli/verbs.js";
+import { type Verb, verbName } from "./verb.js";
+
+/** The verbs that are no single RPC. One with the path of a generated verb replaces it. */
+const HANDWRITTEN_VERBS: Verb[] = [
+  { path: "serve", load: async () => (await import("./commands/serve.js")).ServeCommand },
+  { path: "events", load: async () => (await import("./commands/events.js")).EventsCommand },
+  { path: "run", load: async () => (await import("./commands/run.js")).RunCommand },
+  { path: "machine", load: async () => (await import("./commands/machine.js")).MachineCommand },
+  { path: "exec run", load: async () => (await import("./commands/exec-run.js")).ExecRunCommand },
+  { path: "exec output", load: async () => (await import("./commands/exec-output.js")).ExecOutputCommand },
+  { path: "session start", load: async () => (await import("./commands/session-start.js")).SessionStartCommand },
+  { path: "session attach", load: async () => (await import("./commands/session-attach.js")).SessionAttachCommand },
+];
+
+export const VERBS: Verb[] = [
+  ...new Map([...GENERATED_VERBS, ...HANDWRITTEN_VERBS].map((verb) => [verbName(verb), verb])).values(),
+];
