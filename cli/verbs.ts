@@ -9,6 +9,8 @@ const HANDWRITTEN_VERBS: Verb[] = [
   { path: "machine", load: async () => (await import("./commands/machine.js")).MachineCommand },
   { path: "exec run", load: async () => (await import("./commands/exec-run.js")).ExecRunCommand },
   { path: "exec output", load: async () => (await import("./commands/exec-output.js")).ExecOutputCommand },
+  { path: "file put", load: async () => (await import("./commands/file-put.js")).FilePutCommand },
+  { path: "file get", load: async () => (await import("./commands/file-get.js")).FileGetCommand },
   { path: "session start", load: async () => (await import("./commands/session-start.js")).SessionStartCommand },
   { path: "session attach", load: async () => (await import("./commands/session-attach.js")).SessionAttachCommand },
 ];

@@ -26,7 +26,7 @@ export function recordTable(records: PlainObject[], columns: string[] = []): str
   const shown = columns.length > 0 ? columns : filled();
   if (shown.length === 0) return "";
   const cell = (record: PlainObject, column: string): string => {
-    const text = valueText(valueAt(record, column)) || "-";
+    const text = fieldText(column, valueAt(record, column)) || "-";
     return text.length > CELL_LENGTH ? `${text.slice(0, CELL_LENGTH - 1)}…` : text;
   };
   const rows = records.map((record) => shown.map((column) => cell(record, column)));
@@ -49,8 +49,13 @@ function leaves(value: Plain, path = ""): [string, string][] {
   if (isPlainObject(value) || isRecordList(value)) {
     return Object.entries(value).flatMap(([key, inner]) => leaves(inner, path ? `${path}.${key}` : key));
   }
-  const text = valueText(value);
+  const text = fieldText(path, value);
   return text ? [[path, text]] : [];
+}
+
+/** People read permission bits in octal. */
+function fieldText(name: string, value: Plain): string {
+  return name === "mode" && typeof value === "number" ? value.toString(8).padStart(4, "0") : valueText(value);
 }
 
 export function valueText(value: Plain): string {

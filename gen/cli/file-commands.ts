@@ -18,7 +18,7 @@ export class FileStatRpc extends RpcCommand<typeof FileService.method.statFile.i
   };
 
   protected readonly method = FileService.method.statFile;
-  protected override readonly alternatives: string[][] = [];
+  protected override readonly alternatives: string[][] = [["--workspace","--sandbox"]];
   protected override readonly columns: string[] = [];
 
   workspaceInput = Option.String("--workspace", { description: "The workspace's id. Give this or `sandbox`." });
@@ -50,8 +50,8 @@ export class FileListRpc extends RpcCommand<typeof FileService.method.listFiles.
   };
 
   protected readonly method = FileService.method.listFiles;
-  protected override readonly alternatives: string[][] = [];
-  protected override readonly columns: string[] = [];
+  protected override readonly alternatives: string[][] = [["--workspace","--sandbox"]];
+  protected override readonly columns: string[] = ["kind","mode","size","modified_at","name","link_target"];
 
   workspaceInput = Option.String("--workspace", { description: "The workspace's id. Give this or `sandbox`." });
   sandboxInput = Option.String("--sandbox", { description: "The id of a sandbox, which stands for its workspace." });
@@ -86,7 +86,7 @@ export class FileRemoveRpc extends RpcCommand<typeof FileService.method.removeFi
   };
 
   protected readonly method = FileService.method.removeFile;
-  protected override readonly alternatives: string[][] = [];
+  protected override readonly alternatives: string[][] = [["--workspace","--sandbox"]];
   protected override readonly columns: string[] = [];
 
   workspaceInput = Option.String("--workspace", { description: "The workspace's id. Give this or `sandbox`." });

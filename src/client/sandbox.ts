@@ -2,6 +2,7 @@ import { AgentService } from "../../gen/es/cordon/v1/agent_pb.js";
 import { type Sandbox as SandboxRecord, SandboxService } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { observed } from "./exec-handle.js";
+import type { Files } from "./files/files.js";
 import { keepLease } from "./keep-lease.js";
 import { type CreateOptions, Runner, type WallOptions, wallFields } from "./runner.js";
 import { type ShareOptions, toShare } from "./share.js";
@@ -52,6 +53,8 @@ export class Sandbox implements AsyncDisposable {
   readonly agent: Agent;
   /** What it sees at `/workspace`. */
   readonly workspace: Workspace;
+  /** The files of that workspace. */
+  readonly files: Files;
   readonly #stopRenewing: (() => void) | undefined;
 
   private constructor(
@@ -62,6 +65,7 @@ export class Sandbox implements AsyncDisposable {
     this.id = record.id;
     this.agent = new Agent(connection, record.id);
     this.workspace = new Workspace(connection, record.workspace);
+    this.files = this.workspace.files;
     if (leaseTtlMs) this.#stopRenewing = keepLease(leaseTtlMs, (signal) => this.renew(leaseTtlMs, { signal }));
   }
 

@@ -2,6 +2,7 @@ import { type Workspace as WorkspaceRecord, WorkspaceService } from "../../gen/e
 import type { CallOptions, Connection } from "./connection.js";
 import { CordonError } from "./cordon-error.js";
 import { observed } from "./exec-handle.js";
+import { Files } from "./files/files.js";
 import { keepLease } from "./keep-lease.js";
 import { type CreateOptions, Runner } from "./runner.js";
 import { wholeNumber } from "./whole-number.js";
@@ -23,6 +24,7 @@ const { createWorkspace, destroyWorkspace, forkWorkspace, getWorkspace, renewWor
 
 /** A durable directory. Each command run on it gets a fresh sandbox. Disposing of it destroys it. */
 export class Workspace extends Runner implements AsyncDisposable {
+  readonly files: Files;
   readonly #stopRenewing: (() => void) | undefined;
 
   constructor(
@@ -31,6 +33,7 @@ export class Workspace extends Runner implements AsyncDisposable {
     leaseTtlMs?: number,
   ) {
     super(connection, { workspace: id });
+    this.files = new Files(connection, { workspace: id });
     if (leaseTtlMs) this.#stopRenewing = keepLease(leaseTtlMs, (signal) => this.renew(leaseTtlMs, { signal }));
   }
 

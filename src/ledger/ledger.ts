@@ -70,6 +70,11 @@ export class Ledger {
     return attach(first.record.resource);
   }
 
+  /** Whether a request under this id would be answered as a retry, or as a conflict. */
+  has(caller: Caller, id: string): boolean {
+    return this.#running.has(keyOf(caller, id)) || this.#stored(caller, id) !== undefined;
+  }
+
   get(caller: Caller, id: string): Operation {
     const record = this.#running.get(keyOf(caller, id))?.record ?? this.#stored(caller, id)?.record;
     if (record) return record;

@@ -1,5 +1,6 @@
 import { type DescMethod, getOption } from "@bufbuild/protobuf";
 import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
+import { Files } from "../files/files.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
 import { WorkspaceStorage } from "../workspace/storage/workspace-storage.js";
@@ -9,6 +10,7 @@ import { Workspaces } from "../workspace/workspaces.js";
 export class Services {
   readonly storage: WorkspaceStorage;
   readonly workspaces: Workspaces;
+  readonly files: Files;
   readonly #takesWork = new Map<DescMethod, boolean>();
   #stopping = false;
 
@@ -16,8 +18,11 @@ export class Services {
     readonly plane: ControlPlane,
     stateDir: string,
   ) {
-    this.storage = new WorkspaceStorage(stateDir);
+    this.storage = new WorkspaceStorage(stateDir, plane.settings.diskReserveBytes);
+    this.storage.disk.onError = (err) => plane.log.error({ err }, "cannot watch the disk");
+    plane.store.makeRoom = () => this.storage.disk.makeRoom();
     this.workspaces = new Workspaces(plane, this.storage);
+    this.files = new Files(plane, this.workspaces, this.storage);
     plane.ledger.admit = (method) => this.#admit(method);
   }
 

@@ -26,7 +26,7 @@ export async function* readTree(top: Pin, name: Name, options: ReadOptions): Asy
     const seen = hardLinks.has(pin.identity);
     if (isFile && options.compact && depth > 0 && pin.stats.nlink > 1n) {
       if (!seen) hardLinks.set(pin.identity, hardLinks.size + 1);
-      entry.hardLink = hardLinks.get(pin.identity) ?? 0;
+      entry.hardLink = hardLinks.get(pin.identity);
     }
     yield { case: "entry", value: { ...entry, depth, mode: pin.mode & KEPT_MODE } };
     if (isFile && entry.size > 0n && !(seen && entry.hardLink)) yield* contentOf(pin, options);

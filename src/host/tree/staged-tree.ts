@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { chmodSync, lchownSync, lutimesSync } from "node:fs";
-import { type FileHandle, link, mkdir, open, rename, symlink, unlink } from "node:fs/promises";
+import { type FileHandle, link, mkdir, open, rename, symlink } from "node:fs/promises";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { type FileEntry, FileKind } from "../../../gen/es/cordon/v1/file_pb.js";
 import { RefusalCode, type RefusalError, refuse } from "../../refusal/refusal-error.js";
 import type { Identity } from "../sandbox-identity.js";
 import { Cursor } from "./cursor.js";
-import { hasErrno, ignoring } from "./errno.js";
+import { hasErrno } from "./errno.js";
 import { KEPT_MODE, nameOf, quoted } from "./file-entry.js";
 import { Access, type Name, Pin } from "./pin.js";
 import type { TreePart } from "./read-tree.js";
@@ -40,6 +40,7 @@ export class StagedTree implements AsyncDisposable {
   bytes = 0;
   readonly #cursor: Cursor;
   readonly #directories: { name: Name; entry: FileEntry }[] = [];
+  readonly #spares: Name = `${this.name}.links`;
   readonly #hardLinks = new Set<number>();
   #file: { handle: FileHandle; name: Name; entry: FileEntry; length: number; endsInHole: boolean } | undefined;
 
@@ -71,13 +72,12 @@ export class StagedTree implements AsyncDisposable {
   async finish(): Promise<FileEntry> {
     if (!this.top) throw malformed("it holds nothing");
     await this.#riseTo(0);
-    await this.#dropSpareLinks();
     return this.top;
   }
 
   async #begin(entry: FileEntry): Promise<void> {
     const name = this.#checkedName(entry);
-    await this.#riseTo(entry.depth);
+    await this.#riseTo(entry.depth ?? 0);
     this.top ??= entry;
     if (entry.kind === FileKind.SPECIAL) return;
     this.entries++;
@@ -88,14 +88,14 @@ export class StagedTree implements AsyncDisposable {
     }
   }
 
-  #checkedName(entry: FileEntry): Name {
+  #checkedName({ depth = 0, ...entry }: FileEntry): Name {
     if (!this.top) {
-      if (entry.depth === 0 && [FileKind.FILE, FileKind.DIRECTORY].includes(entry.kind)) return this.name;
+      if (depth === 0 && [FileKind.FILE, FileKind.DIRECTORY].includes(entry.kind)) return this.name;
       throw malformed("the first entry must be a file or a directory, at depth 0");
     }
     const name = nameOf(entry.name, entry.rawName);
-    if (entry.depth === 0 || entry.depth > this.#directories.length) {
-      throw malformed(`${quoted(name)} has depth ${entry.depth}, where no directory is open`);
+    if (depth === 0 || depth > this.#directories.length) {
+      throw malformed(`${quoted(name)} has depth ${depth}, where no directory is open`);
     }
     if (name.length > NAME_MAX || /^\.{0,2}$|[/\0]/.test(name)) {
       throw malformed(`${quoted(name)} is not one file name of 1 to ${NAME_MAX} bytes`);
@@ -120,7 +120,7 @@ export class StagedTree implements AsyncDisposable {
       this.#stamp(name, entry);
     } else if (entry.kind !== FileKind.FILE) {
       throw malformed(`${quoted(name)} has no kind`);
-    } else if (this.#hardLinks.has(entry.hardLink)) {
+    } else if (entry.hardLink && this.#hardLinks.has(entry.hardLink)) {
       const spare = this.#spareLink(entry.hardLink);
       // The spare link counts too, so it has to become the last one that the filesystem allows.
       await link(spare, path).catch((error: unknown) =>
@@ -128,7 +128,8 @@ export class StagedTree implements AsyncDisposable {
       );
     } else {
       this.#file = { handle: await open(path, "wx", 0o600), name, entry, length: 0, endsInHole: false };
-      if (entry.hardLink === 0) return;
+      if (!entry.hardLink) return;
+      if (this.#hardLinks.size === 0) await mkdir(this.staging.at(this.#spares), 0o700);
       this.#hardLinks.add(entry.hardLink);
       await link(path, this.#spareLink(entry.hardLink));
     }
@@ -136,12 +137,7 @@ export class StagedTree implements AsyncDisposable {
 
   /** A name beside the tree for a file with hard links, since its first name may be too deep to reach again. */
   #spareLink(number: number): Buffer {
-    return this.staging.at(`${this.name}.${number}`);
-  }
-
-  async #dropSpareLinks(): Promise<void> {
-    for (const number of this.#hardLinks) await unlink(this.#spareLink(number)).catch(ignoring("ENOENT"));
-    this.#hardLinks.clear();
+    return this.staging.at(`${this.#spares}/${number}`);
   }
 
   /** Completes the open file, and the directories from `depth` down, whose modes could not be set while they filled. */
@@ -149,7 +145,7 @@ export class StagedTree implements AsyncDisposable {
     if (this.#file) {
       const { handle, name, entry, length, endsInHole } = this.#file;
       if (endsInHole) await handle.truncate(length);
-      if (this.options.flush && entry.depth === 0) await handle.datasync();
+      if (this.options.flush && !entry.depth) await handle.datasync();
       this.#file = undefined;
       await handle.close();
       this.#stamp(name, entry);
@@ -175,7 +171,7 @@ export class StagedTree implements AsyncDisposable {
     using staging = this.staging;
     this.#cursor[Symbol.dispose]();
     await this.#file?.handle.close();
-    await this.#dropSpareLinks();
+    if (this.#hardLinks.size > 0) await removeEntry(staging, this.#spares);
     await removeEntry(staging, this.name);
   }
 }

@@ -11,6 +11,8 @@ const MOUNT_OPTIONS = "loop,nosuid,nodev,discard,noinit_itable";
 // Named in full, so that the host's mke2fs.conf cannot change the geometry.
 const FEATURES = "none,has_journal,extent,huge_file,large_file,flex_bg,dir_index,dir_nlink,filetype,sparse_super";
 const MORE_FEATURES = "ext_attr,extra_isize,metadata_csum,64bit";
+/** A copy needs two directories of its own while it runs. */
+const COPYING_INODES = 2;
 
 /** An ext4 image mounted over a directory: the kernel's own ENOSPC is the quota. */
 export class Volume {
@@ -54,12 +56,15 @@ export class Volume {
     await writeFile(join(ballast, "bytes"), "");
     await writeFile(this.#allowance, JSON.stringify({ bytes, inodes }));
     const pace = pacer();
-    for (let excess = (await statfs(this.mountPoint)).ffree - inodes; excess > 0; excess--) {
-      closeSync(openSync(join(ballast, `${excess}`), "wx", 0o600));
+    const takeInode = (number: number): void => closeSync(openSync(join(ballast, `${number}`), "wx", 0o600));
+    let spareInodes = (await statfs(this.mountPoint)).ffree - inodes;
+    while (spareInodes > COPYING_INODES) {
+      takeInode(spareInodes--);
       await pace();
     }
     const excess = (await statfs(this.mountPoint)).bavail * blockBytes - bytes;
     await fill();
+    while (spareInodes > 0) takeInode(spareInodes--);
     const taken = Math.min(excess, (await statfs(this.mountPoint)).bavail * blockBytes);
     if (taken > 0) await systemTool("fallocate", "--length", `${taken}`, join(ballast, "bytes"));
   }

@@ -16,8 +16,9 @@ import { DiskGuard, diskLow } from "./disk-guard.js";
 import { probeQuota } from "./probe-quota.js";
 import { isQuota, WorkspaceDirectory } from "./workspace-directory.js";
 
-/** Marks a directory as ours: one without it is never removed, wherever the state directory was pointed. */
+/** Marks a directory as ours: one without it is never touched, wherever the state directory was pointed. */
 const SUFFIX = ".cordon";
+const PROBE = "probe-";
 
 export interface StorageUsage {
   readonly bytes: bigint;
@@ -36,13 +37,15 @@ export class WorkspaceStorage {
     this.disk = new DiskGuard(stateDirectory, reserveBytes);
   }
 
-  /** Readies the workspaces in `keep` and removes all others. One that fails is reported, and stops no other. */
-  async start(keep: Iterable<string>): Promise<Map<string, Error>> {
-    const kept = new Set(keep);
+  /**
+   * Readies the workspaces in `known`. One that fails is reported, and stops no other. A directory that the store does
+   * not know is left alone: the store may have been lost or restored, and the files are somebody's work.
+   */
+  async start(known: Iterable<string>): Promise<Map<string, Error>> {
     const failures = new Map<string, Error>();
-    for (const id of await this.#ids()) {
-      await (kept.has(id) ? this.#revive(id) : this.remove(id)).catch((error: Error) => failures.set(id, error));
-    }
+    const note = (id: string) => (error: Error) => failures.set(id, error);
+    for (const id of await this.#ids()) if (id.startsWith(PROBE)) await this.remove(id).catch(note(id));
+    for (const id of known) await this.#revive(id).catch(note(id));
     this.disk.start();
     return failures;
   }
@@ -56,7 +59,7 @@ export class WorkspaceStorage {
 
   /** Proves the fact `storage_quota`, once, or says why not. */
   probe(): Promise<Miss | undefined> {
-    this.#probed ??= probeQuota(this.#directory(`probe-${randomUUID()}`));
+    this.#probed ??= probeQuota(this.#directory(PROBE + randomUUID()));
     return this.#probed;
   }
 

@@ -107,12 +107,14 @@ export interface FileEntry {
   /** The exact target, set only when that is not UTF-8. */
   rawLinkTarget: Buffer;
   /** In a transfer: 0 for the path that was named, 1 for what it holds, and so on. */
-  depth: number;
+  depth?:
+    | number
+    | undefined;
   /**
    * In a transfer: files that share a number above 0 are hard links to one
    * file, and only the first of them is followed by content.
    */
-  hardLink: number;
+  hardLink?: number | undefined;
 }
 
 /** Says where an upload goes. */
@@ -330,8 +332,8 @@ function createBaseFileEntry(): FileEntry {
     modifiedAt: undefined,
     linkTarget: "",
     rawLinkTarget: Buffer.alloc(0),
-    depth: 0,
-    hardLink: 0,
+    depth: undefined,
+    hardLink: undefined,
   };
 }
 
@@ -361,10 +363,10 @@ export const FileEntry: MessageFns<FileEntry> = {
     if (message.rawLinkTarget.length !== 0) {
       writer.uint32(66).bytes(message.rawLinkTarget);
     }
-    if (message.depth !== 0) {
+    if (message.depth !== undefined) {
       writer.uint32(72).uint32(message.depth);
     }
-    if (message.hardLink !== 0) {
+    if (message.hardLink !== undefined) {
       writer.uint32(80).uint32(message.hardLink);
     }
     return writer;
@@ -501,12 +503,12 @@ export const FileEntry: MessageFns<FileEntry> = {
         : isSet(object.raw_link_target)
         ? Buffer.from(bytesFromBase64(object.raw_link_target))
         : Buffer.alloc(0),
-      depth: isSet(object.depth) ? globalThis.Number(object.depth) : 0,
+      depth: isSet(object.depth) ? globalThis.Number(object.depth) : undefined,
       hardLink: isSet(object.hardLink)
         ? globalThis.Number(object.hardLink)
         : isSet(object.hard_link)
         ? globalThis.Number(object.hard_link)
-        : 0,
+        : undefined,
     };
   },
 
@@ -536,10 +538,10 @@ export const FileEntry: MessageFns<FileEntry> = {
     if (message.rawLinkTarget.length !== 0) {
       obj.rawLinkTarget = base64FromBytes(message.rawLinkTarget);
     }
-    if (message.depth !== 0) {
+    if (message.depth !== undefined) {
       obj.depth = Math.round(message.depth);
     }
-    if (message.hardLink !== 0) {
+    if (message.hardLink !== undefined) {
       obj.hardLink = Math.round(message.hardLink);
     }
     return obj;
@@ -558,8 +560,8 @@ export const FileEntry: MessageFns<FileEntry> = {
     message.modifiedAt = object.modifiedAt ?? undefined;
     message.linkTarget = object.linkTarget ?? "";
     message.rawLinkTarget = object.rawLinkTarget ?? Buffer.alloc(0);
-    message.depth = object.depth ?? 0;
-    message.hardLink = object.hardLink ?? 0;
+    message.depth = object.depth ?? undefined;
+    message.hardLink = object.hardLink ?? undefined;
     return message;
   },
 };

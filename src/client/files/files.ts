@@ -1,0 +1,204 @@
+import { randomUUID } from "node:crypto";
+import { stat } from "node:fs/promises";
+import { basename } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { timestampDate } from "@bufbuild/protobuf/wkt";
+import { type FileEntry, FileEntrySchema, FileKind, FileService } from "../../../gen/es/cordon/v1/file_pb.js";
+import { CHUNK_BYTES, type TreePart } from "../../host/tree/read-tree.js";
+import { RefusalCode, refusal } from "../../refusal/refusal-error.js";
+import type { CallOptions, Connection } from "../connection.js";
+import { badReply, CordonError, invalid } from "../cordon-error.js";
+import { observed } from "../exec-handle.js";
+import { saveParts } from "./local-destination.js";
+import { localSource } from "./local-source.js";
+import { sendParts } from "./send-parts.js";
+import { Tally, type TransferOptions, type TransferResult } from "./transfer.js";
+
+export interface FileInfo {
+  name: string;
+  /** The exact name, where that is not UTF-8. */
+  rawName?: Uint8Array;
+  kind: "file" | "directory" | "link" | "special";
+  mode: number;
+  size: number;
+  modifiedAt: Date;
+  linkTarget?: string;
+}
+
+export interface PutOptions extends TransferOptions {
+  /** The idempotency key. The SDK makes one unless given. */
+  operationId?: string;
+}
+
+export interface GetOptions extends TransferOptions {
+  /** Overwrite files that exist. */
+  force?: boolean;
+}
+
+export interface WriteOptions extends PutOptions {
+  /** Unless given: that of the file which is replaced, else 0o644. */
+  mode?: number;
+}
+
+export interface ReadOptions extends TransferOptions {
+  /** Refuse a larger file: 256 MiB unless given. */
+  maxBytes?: number;
+}
+
+/** A path in the workspace. Bytes are for one that is not UTF-8. */
+export type RemotePath = string | Uint8Array;
+export type FileContent = string | Uint8Array | AsyncIterable<string | Uint8Array>;
+
+const MOST_READ_BYTES = 256 * 1024 * 1024;
+const rpc = FileService.method;
+
+/** The files of one workspace. Paths are relative to it, or under `/workspace`. */
+export class Files {
+  constructor(
+    private readonly connection: Connection,
+    private readonly target: { workspace: string } | { sandbox: string },
+  ) {}
+
+  /** Uploads a file, or a directory as `remote`. A file goes into `remote` if that is a directory or ends in a slash. */
+  async put(local: string, remote: string, options: PutOptions = {}): Promise<TransferResult> {
+    const { operationId = randomUUID(), onProgress, signal } = options;
+    const source = await stat(local).catch((error: unknown) => {
+      throw new Tally().localError(error, "read", local);
+    });
+    const into = source.isFile() && (remote.endsWith("/") || (await this.#isDirectory(remote, options)));
+    const path = into ? `${remote.replace(/[^/]$/, "$&/")}${basename(local)}` : remote;
+    return this.connection.retrying(async () => {
+      const tally = new Tally(onProgress);
+      const parts = localSource(local, tally, onProgress !== undefined);
+      await sendParts(this.connection, { ...this.#at(path), operationId }, parts, signal);
+      return tally.result(path);
+    }, options);
+  }
+
+  /** Downloads a file, or a directory as `local`. A file goes into `local` if that is a directory or ends in a slash. */
+  get(remote: RemotePath, local: string, options: GetOptions = {}): Promise<TransferResult> {
+    const fileName = basename(Buffer.from(remote).toString());
+    return this.connection.retrying(async () => {
+      if (local === "") throw invalid("local", "the local path is empty");
+      const tally = new Tally(options.onProgress);
+      const destination = { local, fileName, force: options.force ?? false };
+      return tally.result(await saveParts(this.#parts(remote, true, options), destination, tally));
+    }, options);
+  }
+
+  /** Makes or replaces one file, all at once. A stream is not sent again after a lost connection. */
+  async write(remote: RemotePath, content: FileContent, options: WriteOptions = {}): Promise<FileInfo> {
+    const { operationId = randomUUID(), mode, onProgress, signal } = options;
+    const isWhole = typeof content === "string" || content instanceof Uint8Array;
+    const attempt = () => {
+      const parts = contentParts(isWhole ? [content] : content, mode, onProgress);
+      return sendParts(this.connection, { ...this.#at(remote), operationId }, parts, signal);
+    };
+    return fileInfo(observed(await (isWhole ? this.connection.retrying(attempt, options) : attempt())));
+  }
+
+  /** Yields one file's bytes, at the reader's pace. */
+  async *stream(remote: RemotePath, options: ReadOptions = {}): AsyncGenerator<Uint8Array, void> {
+    const tally = new Tally(options.onProgress);
+    for await (const part of this.#parts(remote, false, options)) {
+      tally.count(part);
+      if (part.case === "entry" && part.value.kind !== FileKind.FILE) {
+        throw new CordonError(
+          refusal(RefusalCode.FILE_WRONG_KIND, "that is a directory; get it to a local path", "path"),
+        );
+      }
+      if (Math.max(tally.bytes, tally.totalBytes ?? 0) > (options.maxBytes ?? Infinity)) {
+        throw invalid("max_bytes", `the file has over ${options.maxBytes} bytes; raise maxBytes, or use stream or get`);
+      }
+      if (part.case === "data") yield part.value;
+    }
+  }
+
+  read(remote: RemotePath, { maxBytes = MOST_READ_BYTES, ...options }: ReadOptions = {}): Promise<Buffer> {
+    return this.connection.retrying(async () => {
+      const chunks: Uint8Array[] = [];
+      for await (const chunk of this.stream(remote, { ...options, maxBytes })) chunks.push(chunk);
+      return Buffer.concat(chunks);
+    }, options);
+  }
+
+  /** Decodes UTF-8, lossily. */
+  async readText(remote: RemotePath, options?: ReadOptions): Promise<string> {
+    return (await this.read(remote, options)).toString();
+  }
+
+  /** A link is described, not followed. */
+  async stat(remote: RemotePath, options?: CallOptions): Promise<FileInfo> {
+    return fileInfo(observed(await this.connection.call(rpc.statFile, this.#at(remote), options)));
+  }
+
+  /** All that one directory holds, by name. */
+  async list(remote: RemotePath = "", options?: CallOptions): Promise<FileInfo[]> {
+    const all: FileInfo[] = [];
+    let cursor = "";
+    do {
+      const page = await this.connection.call(rpc.listFiles, { ...this.#at(remote), cursor }, options);
+      all.push(...page.entries.map(fileInfo));
+      cursor = page.nextCursor;
+    } while (cursor);
+    return all;
+  }
+
+  async remove(
+    remote: RemotePath,
+    { recursive, operationId, signal }: CallOptions & { recursive?: boolean; operationId?: string } = {},
+  ): Promise<void> {
+    await this.connection.call(rpc.removeFile, { ...this.#at(remote), recursive, operationId }, { signal });
+  }
+
+  #at(remote: RemotePath) {
+    return { ...this.target, ...(typeof remote === "string" ? { path: remote } : { rawPath: remote }) };
+  }
+
+  async *#parts(remote: RemotePath, compact: boolean, options: CallOptions): AsyncGenerator<TreePart> {
+    for await (const { part } of this.connection.watch(rpc.getFile, { ...this.#at(remote), compact }, options)) {
+      if (!part.case) throw badReply("the download holds a part that this client does not know");
+      yield part;
+    }
+  }
+
+  async #isDirectory(remote: string, options: CallOptions): Promise<boolean> {
+    try {
+      return (await this.stat(`${remote || "."}/`, options)).kind === "directory";
+    } catch (error) {
+      // The upload meets the same refusal, unless it is a retry that the ledger answers.
+      if (error instanceof CordonError && error.reason === "refused") return false;
+      throw error;
+    }
+  }
+}
+
+async function* contentParts(
+  source: AsyncIterable<string | Uint8Array> | Iterable<string | Uint8Array>,
+  mode: number | undefined,
+  onProgress: TransferOptions["onProgress"],
+): AsyncGenerator<TreePart> {
+  yield { case: "entry", value: create(FileEntrySchema, { kind: FileKind.FILE, mode }) };
+  let bytes = 0;
+  for await (const piece of source) {
+    const whole = typeof piece === "string" ? Buffer.from(piece) : piece;
+    for (let at = 0; at < whole.length; at += CHUNK_BYTES) {
+      const value = whole.subarray(at, at + CHUNK_BYTES);
+      yield { case: "data", value };
+      bytes += value.length;
+      onProgress?.({ bytes });
+    }
+  }
+}
+
+function fileInfo({ name, rawName, kind, mode = 0, size, modifiedAt, linkTarget }: FileEntry): FileInfo {
+  return {
+    name,
+    ...(rawName.length > 0 && { rawName }),
+    kind: (FileKind[kind] ?? "special").toLowerCase() as FileInfo["kind"],
+    mode,
+    size: Number(size),
+    modifiedAt: modifiedAt ? timestampDate(modifiedAt) : new Date(0),
+    ...(linkTarget !== "" && { linkTarget }),
+  };
+}

@@ -1,0 +1,34 @@
+import { Access, Pin } from "../../host/tree/pin.js";
+import { readTree, type TreePart } from "../../host/tree/read-tree.js";
+import { walkTree } from "../../host/tree/walk-tree.js";
+import { invalid } from "../cordon-error.js";
+import type { Tally } from "./transfer.js";
+
+/** Reads a file or directory of the caller's. `local` itself may be a link, and the links beneath it stay links. */
+export async function* localSource(local: string, tally: Tally, measure: boolean): AsyncGenerator<TreePart> {
+  try {
+    using top = Pin.trusted(local);
+    if (!top.stats.isFile() && !top.stats.isDirectory()) {
+      throw invalid("local", `${JSON.stringify(local)} is no file or directory; send a stream from stdin, with -`);
+    }
+    // What cannot be measured cannot be read either, and is reported then, with its name.
+    if (measure && top.stats.isDirectory()) tally.totalBytes = await treeBytes(top).catch(() => undefined);
+    for await (const part of readTree(top, "", { unlock: false, compact: true })) {
+      tally.count(part);
+      yield part;
+    }
+  } catch (error) {
+    throw tally.localError(error, "read", local);
+  }
+}
+
+async function treeBytes(top: Pin): Promise<number> {
+  const linked = new Set<string>();
+  let bytes = 0;
+  for await (const { pin } of walkTree(top, Access.asIs)) {
+    if (!pin.stats.isFile() || linked.has(pin.identity)) continue;
+    if (pin.stats.nlink > 1n) linked.add(pin.identity);
+    bytes += Number(pin.stats.size);
+  }
+  return bytes;
+}

@@ -1,0 +1,148 @@
+import { chmodSync, chownSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
+import type { FileEntry } from "../../gen/es/cordon/v1/file_pb.js";
+import { sandboxIdentity } from "../host/sandbox-identity.js";
+import { Cursor } from "../host/tree/cursor.js";
+import { ignoring } from "../host/tree/errno.js";
+import { describe, linkTarget, quoted } from "../host/tree/file-entry.js";
+import { pacer } from "../host/tree/pacer.js";
+import { Access, type Name, Pin } from "../host/tree/pin.js";
+import { RefusalCode, type RefusalError, refuse } from "../refusal/refusal-error.js";
+import { namesOf } from "./workspace-path.js";
+
+/** The kernel's own bound. */
+const MOST_LINKS = 40;
+
+export interface LocateOptions {
+  /** Whether a link in the last place is followed too. */
+  readonly follow: boolean;
+  readonly makeParents?: boolean;
+}
+
+/**
+ * Where a path leads in a workspace. The kernel is only ever given one name in a directory that is already held, and
+ * links are read and resolved here, so nothing that a command swaps in can lead outside.
+ */
+export class Location implements Disposable {
+  /** The name in `parent`. It is `.` where the path ends in the workspace itself, or in `..`. */
+  name: Name = ".";
+  /** What is there, if anything is. */
+  found: Pin | undefined;
+  readonly #cursor: Cursor;
+
+  private constructor(
+    root: string,
+    readonly path: Name,
+  ) {
+    using top = Pin.trusted(root);
+    this.#cursor = new Cursor(top, Access.read);
+  }
+
+  static async of(root: string, path: Name, options: LocateOptions): Promise<Location> {
+    const location = new Location(root, path);
+    try {
+      await location.#resolve(options);
+      return location;
+    } catch (error) {
+      location[Symbol.dispose]();
+      throw error;
+    }
+  }
+
+  get parent(): Pin {
+    return this.#cursor.here;
+  }
+
+  existing(): Pin {
+    if (this.found) return this.found;
+    throw this.refusal(RefusalCode.FILE_NOT_FOUND, "does not exist in the workspace; `file list` shows what does");
+  }
+
+  entry(): FileEntry {
+    const entry = describe(this.parent, this.name, this.existing());
+    if (entry) return entry;
+    throw this.#changed();
+  }
+
+  refusal(code: RefusalCode, predicate: string): RefusalError {
+    return refuse(code, `${quoted(this.path || ".")} ${predicate}`, "path");
+  }
+
+  async #resolve({ follow, makeParents }: LocateOptions): Promise<void> {
+    const pace = pacer();
+    const pending = this.#namesOf(this.path);
+    let links = 0;
+    for (let name = pending.pop(); name !== undefined; name = pending.pop()) {
+      await pace();
+      if (name === "..") {
+        if (this.#cursor.depth === 0) throw this.#escape();
+        this.#cursor.up();
+        continue;
+      }
+      const isLast = pending.length === 0;
+      // As for the kernel, `missing/..` is missing. Otherwise a path that is then refused would have made directories.
+      const mayMake = makeParents && !isLast && !pending.includes("..");
+      using pin = this.parent.child(name) ?? (mayMake ? await this.#makeDirectory(name) : undefined);
+      if (pin?.stats.isSymbolicLink() && (follow || !isLast)) {
+        if (++links > MOST_LINKS) throw this.refusal(RefusalCode.FILE_WRONG_KIND, "leads through a loop of links");
+        // A link that has just been replaced is looked at again.
+        const target = linkTarget(this.parent, name) ?? name;
+        pending.push(...this.#namesOf(target));
+        while (target.startsWith("/") && this.#cursor.depth > 0) this.#cursor.up();
+      } else if (isLast || !pin) {
+        this.name = name;
+        this.found = pin && Pin.trusted(pin.path);
+        if (!isLast && (makeParents || pending.includes(".."))) this.#refuseMissing(pending);
+        return;
+      } else if (pin.stats.isDirectory()) {
+        this.#cursor.down(pin);
+      } else {
+        throw this.refusal(RefusalCode.FILE_WRONG_KIND, `leads through ${quoted(name)}, which is no directory`);
+      }
+    }
+    this.found = Pin.trusted(this.parent.path);
+  }
+
+  /** Last first, to be popped. */
+  #namesOf(path: Name): Name[] {
+    const names = namesOf(path);
+    if (!names) throw this.#escape();
+    return names.reverse();
+  }
+
+  #refuseMissing(pending: Name[]): never {
+    let depth = this.#cursor.depth + 1;
+    for (const name of pending.toReversed()) {
+      depth += name === ".." ? -1 : 1;
+      if (depth < 0) throw this.#escape();
+    }
+    throw this.refusal(RefusalCode.FILE_NOT_FOUND, `leads through ${quoted(this.name)}, which does not exist`);
+  }
+
+  async #makeDirectory(name: Name): Promise<Pin> {
+    await mkdir(this.parent.unlock(Access.write).at(name), 0o755).catch(ignoring("EEXIST", "ENOENT"));
+    const made = this.parent.child(name);
+    if (!made) throw this.#changed();
+    // A command may have swapped the name already, so only a directory that is still the daemon's is handed over.
+    if (made.stats.isDirectory() && Number(made.stats.uid) === process.geteuid?.()) {
+      const { uid, gid } = sandboxIdentity();
+      chownSync(made.path, uid, gid);
+      chmodSync(made.path, 0o755);
+    }
+    return made;
+  }
+
+  #escape(): RefusalError {
+    const cure = "use a path that stays beneath /workspace, links included";
+    return this.refusal(RefusalCode.WORKSPACE_PATH_ESCAPE, `leads out of the workspace; ${cure}`);
+  }
+
+  #changed(): RefusalError {
+    return this.refusal(RefusalCode.FILE_CHANGED, "was replaced while it was being looked at; try again");
+  }
+
+  [Symbol.dispose](): void {
+    this.found?.close();
+    this.#cursor[Symbol.dispose]();
+  }
+}

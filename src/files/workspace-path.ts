@@ -1,0 +1,25 @@
+import { nameOf, quoted } from "../host/tree/file-entry.js";
+import type { Name } from "../host/tree/pin.js";
+import { RefusalCode, type RefusalError, refuse } from "../refusal/refusal-error.js";
+
+const NAME_MAX = 255;
+
+/** The bytes of the path that a request names. */
+export function requestedPath({ path, rawPath }: { path: string; rawPath: Uint8Array }): Name {
+  if (path !== "" && rawPath.length > 0) throw invalid("give path or raw_path, not both");
+  const bytes = nameOf(path, rawPath);
+  if (bytes.includes("\0")) throw invalid("a path cannot hold a NUL byte");
+  return bytes;
+}
+
+/** The names of a path or a link's target. An absolute one starts from the workspace, and has none if it is elsewhere. */
+export function namesOf(path: Name): Name[] | undefined {
+  const names = path.split("/").filter((name) => name !== "" && name !== ".");
+  if (names.some((name) => name.length > NAME_MAX)) throw invalid(`${quoted(path)} has a name over ${NAME_MAX} bytes`);
+  if (!path.startsWith("/")) return names;
+  return names[0] === "workspace" ? names.slice(1) : undefined;
+}
+
+function invalid(message: string): RefusalError {
+  return refuse(RefusalCode.REQUEST_INVALID, message, "path");
+}
