@@ -7,6 +7,7 @@ import type { UniversalServerRequest, UniversalServerResponse } from "@connectrp
 export type HttpRequest = IncomingMessage | Http2ServerRequest;
 export type HttpResponse = ServerResponse | Http2ServerResponse;
 
+const DISCARD_MS = 2000;
 const GONE = new ConnectError("the caller went away", Code.Canceled);
 
 /**
@@ -44,6 +45,7 @@ export class HttpExchange {
     const response = this.response as ServerResponse;
     const { signal } = this.#gone;
     try {
+      if (status !== 200) await this.#discardBody();
       response.writeHead(status, Object.fromEntries(header ?? []));
       for await (const bytes of body ?? []) {
         if (signal.aborted) return;
@@ -55,5 +57,11 @@ export class HttpExchange {
     } catch (error) {
       if (!signal.aborted) throw error;
     }
+  }
+
+  /** curl answers an early error by cutting its upload short, which resets the stream before it has read why. */
+  async #discardBody(): Promise<void> {
+    if (this.request.readableEnded) return;
+    await once(this.request.resume(), "end", { signal: AbortSignal.timeout(DISCARD_MS) }).catch(() => {});
   }
 }

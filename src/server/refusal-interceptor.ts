@@ -1,5 +1,5 @@
 import type { Message } from "@bufbuild/protobuf";
-import { ConnectError, type Interceptor, type StreamRequest, type UnaryRequest } from "@connectrpc/connect";
+import { Code, ConnectError, type Interceptor, type StreamRequest, type UnaryRequest } from "@connectrpc/connect";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { rpcName } from "../ledger/request-digest.js";
 import { RefusalCode, RefusalError, refusalOf } from "../refusal/refusal-error.js";
@@ -14,15 +14,15 @@ const MAX_OPERATION_ID = 128;
 export function refusalInterceptor(plane: ControlPlane): Interceptor {
   return (next) => async (request) => {
     let operationId = "";
-    const check = (message: Message & { operationId?: string }): void => {
+    const check = (message: Message & { operationId?: string }): Promise<void> => {
       operationId ||= message.operationId?.slice(0, MAX_OPERATION_ID) ?? "";
-      validateRequest(request.method.input, message);
+      return validateRequest(request.method.input, message);
     };
     const fail = (error: unknown): never => {
       throw report(plane, request, operationId, error);
     };
     try {
-      if (!request.stream) check(request.message);
+      if (!request.stream) await check(request.message);
       const { maxRequestBytes } = plane.settings;
       const response = await next(
         request.stream ? { ...request, message: checked(request.message, check, maxRequestBytes) } : request,
@@ -36,12 +36,12 @@ export function refusalInterceptor(plane: ControlPlane): Interceptor {
 
 async function* checked(
   source: AsyncIterable<Message>,
-  check: (message: Message) => void,
+  check: (message: Message) => Promise<void>,
   maxBytes: number,
 ): AsyncGenerator<Message> {
   try {
     for await (const message of source) {
-      check(message);
+      await check(message);
       yield message;
     }
   } catch (error) {
@@ -68,7 +68,9 @@ function report(
 ): ConnectError {
   // The caller left or its deadline passed, which is no fault of the host's.
   if (request.signal.aborted && !(error instanceof RefusalError)) return ConnectError.from(request.signal.reason);
-  const refusal = refusalOf(error);
+  // Connect itself objects to a stream with too few or too many messages.
+  const isMiscounted = error instanceof ConnectError && error.code === Code.Unimplemented;
+  const refusal = isMiscounted ? unreadableRequest(error, plane.settings.maxRequestBytes) : refusalOf(error);
   const rpc = rpcName(request.method);
   if (refusal.kind === RefusalCode.HOST_FAILURE) plane.log.error({ rpc, err: error }, "a call failed");
   plane.refusals.record({ caller: callerOf({ values: request.contextValues }), operationId }, rpc, refusal);
