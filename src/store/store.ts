@@ -38,7 +38,7 @@ export class Store {
 
   /**
    * Commits all that `write` does, or none of it. Inside another transaction it joins that one.
-   * `write` may run twice when the disk fills, so any effect outside the store belongs in `afterCommit`.
+   * `write` may run again when the disk fills, so any effect outside the store belongs in `afterCommit`.
    */
   transaction<Result>(write: () => Result): Result {
     if (this.#database.inTransaction) return write();
@@ -66,7 +66,7 @@ export class Store {
     this.#database.close();
   }
 
-  #commit<Result>(write: () => Result): Result {
+  #commit<Result>(write: () => Result, mayRewind = true): Result {
     this.#prepare("BEGIN").run();
     try {
       const result = write();
@@ -75,9 +75,21 @@ export class Store {
     } catch (error) {
       this.#afterCommit = [];
       if (this.#database.inTransaction) this.#prepare("ROLLBACK").run();
-      if (!(error instanceof Database.SqliteError && error.code === "SQLITE_FULL")) throw error;
+      if (!isFull(error)) throw error;
+      if (mayRewind && this.#rewindLog()) return this.#commit(write, false);
       if (this.makeRoom()) return this.#commit(write);
       throw refuse(RefusalCode.HOST_DISK_LOW, "the state directory's filesystem is full; free some space there");
+    }
+  }
+
+  /** The write-ahead log grows until a checkpoint. After one it is written from its start, in room that it has. */
+  #rewindLog(): boolean {
+    try {
+      this.#database.pragma("wal_checkpoint(RESTART)");
+      return true;
+    } catch (error) {
+      if (isFull(error)) return false;
+      throw error;
     }
   }
 
@@ -89,4 +101,8 @@ export class Store {
     }
     return statement;
   }
+}
+
+function isFull(error: unknown): boolean {
+  return error instanceof Database.SqliteError && error.code === "SQLITE_FULL";
 }

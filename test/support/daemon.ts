@@ -25,6 +25,10 @@ export interface DaemonOptions {
   /** Run as this user, with a group of the same number. */
   uid?: number;
   env?: Record<string, string>;
+  /** More flags for `cordon serve`. */
+  args?: string[];
+  /** Where it listens: in the state directory unless given. */
+  socket?: string;
   /** Another copy of the built package, for a user who cannot read the checkout. */
   packageDir?: string;
 }
@@ -36,13 +40,15 @@ export class TestDaemon {
   readonly transport: Transport;
   /** All that it has written to stderr. */
   log = "";
+  /** What it printed when it began to serve. */
+  greeting = "";
   readonly #sessions: Http2SessionManager;
   #child: ChildProcess | undefined;
 
   constructor(private readonly options: DaemonOptions = {}) {
     this.stateDir = options.stateDir ?? mkdtempSync(join(tmpdir(), "cordon-test-"));
     if (options.uid !== undefined) chownSync(this.stateDir, options.uid, options.uid);
-    this.socket = join(this.stateDir, "cordon.sock");
+    this.socket = options.socket ?? join(this.stateDir, "cordon.sock");
     const baseUrl = "http://localhost";
     this.#sessions = new Http2SessionManager(baseUrl, {}, { createConnection: () => connect(this.socket) });
     this.transport = createGrpcTransport({ baseUrl, sessionManager: this.#sessions });
@@ -100,8 +106,9 @@ export class TestDaemon {
 
   /** Starts it, or starts it again on the same state. */
   async start(): Promise<void> {
-    const { uid, env, packageDir = packagePath() } = this.options;
-    const child = spawn(process.execPath, [join(packageDir, "dist/embedded-daemon.js"), this.stateDir], {
+    const { uid, env, args = [], packageDir = packagePath() } = this.options;
+    const flags = ["--state-dir", this.stateDir, "--socket", this.socket, ...args];
+    const child = spawn(process.execPath, [join(packageDir, "dist/cordon.js"), "serve", ...flags], {
       uid,
       gid: uid,
       env: { ...process.env, ...env },
@@ -110,8 +117,8 @@ export class TestDaemon {
     child.stderr.setEncoding("utf8").on("data", (text) => {
       this.log += text;
     });
-    await new Promise((resolve, reject) => {
-      child.stdout.once("data", resolve);
+    this.greeting = await new Promise((resolve, reject) => {
+      child.stdout.setEncoding("utf8").once("data", resolve);
       child.once("error", reject).once("close", () => reject(new Error(`the daemon did not start: ${this.log}`)));
     });
   }
@@ -124,12 +131,12 @@ export class TestDaemon {
       child.kill(signal);
       await once(child, "exit");
     }
+    this.#sessions.abort();
     return child.exitCode;
   }
 
   async restart(signal: NodeJS.Signals = "SIGKILL"): Promise<void> {
     await this.kill(signal);
-    this.#sessions.abort();
     await this.start();
   }
 
@@ -142,6 +149,10 @@ export class TestDaemon {
     this.#sessions.abort();
     await stopped;
     if (!this.options.stateDir) await removeTree(this.stateDir);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.stop();
   }
 }
 
