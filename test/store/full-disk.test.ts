@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import Database from "better-sqlite3";
 import { expect, test } from "vitest";
@@ -8,7 +8,7 @@ import { canMount, smallFilesystem } from "../support/small-filesystem.js";
 const LONG = { timeout: 30_000 };
 
 test.skipIf(!canMount).each(["ext4", "tmpfs"])(
-  "a full %s refuses new work by name, serves the rest, survives a kill and recovers with room",
+  "a full %s refuses new work by name, serves the rest, recovers with room and survives a kill",
   async (type) => {
     await using disk = await smallFilesystem(64, type);
     const stateDir = join(disk.path, "state");
@@ -36,10 +36,13 @@ test.skipIf(!canMount).each(["ext4", "tmpfs"])(
     const storedTtl = async () => (await daemon.workspaces.getWorkspace({ workspace })).observation?.lease?.ttlMs;
     expect(await storedTtl()).toBe(acknowledged);
 
-    await daemon.restart();
-    expect(await storedTtl()).toBe(acknowledged);
     disk.unfill();
     expect((await create()).workspace).not.toBe("");
+
+    await expect.poll(() => statSync(join(stateDir, "disk.reserve")).size, LONG).toBeGreaterThan(0);
+    disk.fill();
+    await daemon.restart();
+    expect(await storedTtl()).toBe(acknowledged);
     const events = await daemon.allEvents();
     expect(events.map((event) => Number(event.sequence))).toEqual(events.map((_, index) => index + 1));
 
