@@ -6,6 +6,8 @@ export default defineConfig({
     hookTimeout: 60_000,
     // Most tests wait on real processes, so more workers than cores still pays.
     maxWorkers: 4,
+    // Its ES build imports a directory, which only a bundler can resolve.
+    server: { deps: { inline: ["clipanion"] } },
     projects: [
       { extends: true, test: { name: "core", include: ["test/**/*.test.ts"], exclude: ["test/**/*.slow.test.ts"] } },
       { extends: true, test: { name: "slow", include: ["test/**/*.slow.test.ts"], testTimeout: 600_000 } },

@@ -1,6 +1,7 @@
 # What `npm test` drives. Sourced by setup.sh.
 need 'has curl' curl curl curl curl
 need 'has git' git git git git
+need 'has openssl' openssl openssl openssl openssl
 need 'has tmux' tmux tmux tmux tmux
 need 'has pgrep' procps procps-ng procps-ng procps
 need 'has awk' mawk gawk gawk gawk
