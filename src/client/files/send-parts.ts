@@ -18,15 +18,12 @@ export async function sendParts(
   const call = new AbortController();
   async function* messages(): AsyncGenerator<MessageInitShape<typeof PutFileRequestSchema>> {
     yield { part: { case: "start", value: start } };
-    try {
-      for await (const part of parts) {
-        if (call.signal.aborted) return;
-        yield { part };
-      }
-    } catch (error) {
-      return call.abort(error);
+    for (;;) {
+      const next = await parts.next().catch((error: unknown) => call.abort(error));
+      if (!next || call.signal.aborted) return;
+      yield { part: next.done ? { case: "end", value: {} } : next.value };
+      if (next.done) return;
     }
-    if (!call.signal.aborted) yield { part: { case: "end", value: {} } };
   }
   signal?.throwIfAborted();
   const abort = (): void => call.abort(signal?.reason);

@@ -1,6 +1,7 @@
-import { type BigIntStats, chmodSync, closeSync, constants, fstatSync, openSync } from "node:fs";
+import { type BigIntStats, chmodSync, closeSync, constants, fstatSync, openSync, readdirSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { ignoring } from "./errno.js";
+import { QUICK_BYTES } from "./pacer.js";
 
 const O_PATH = 0o10000000;
 
@@ -53,7 +54,11 @@ export class Pin implements Disposable {
   }
 
   async names(): Promise<Name[]> {
-    return (await readdir(this.path, "latin1").catch(ignoring("ENOENT"))) ?? [];
+    try {
+      return this.stats.size > QUICK_BYTES ? await readdir(this.path, "latin1") : readdirSync(this.path, "latin1");
+    } catch (error) {
+      return ignoring("ENOENT")(error) ?? [];
+    }
   }
 
   /** Gives an ordinary user, who owns the file, these bits until the pin is closed. Root needs none. */

@@ -1,7 +1,9 @@
-import { open } from "node:fs/promises";
+import { closeSync, openSync, read, readSync } from "node:fs";
+import { promisify } from "node:util";
 import { type FileEntry, FileKind, type GetFileResponse } from "../../../gen/es/cordon/v1/file_pb.js";
 import { nextData } from "../file-space.js";
 import { describe, fileEntry, KEPT_MODE } from "./file-entry.js";
+import { QUICK_BYTES } from "./pacer.js";
 import { Access, type Name, type Pin } from "./pin.js";
 import { walkTree } from "./walk-tree.js";
 
@@ -16,6 +18,8 @@ export interface ReadOptions {
 }
 
 export const CHUNK_BYTES = 256 * 1024;
+
+const readLater = promisify(read);
 
 /** Streams the file or directory `top`. No link is followed, and only regular files are opened. */
 export async function* readTree(top: Pin, name: Name, options: ReadOptions): AsyncGenerator<TreePart> {
@@ -44,20 +48,22 @@ export async function* readTree(top: Pin, name: Name, options: ReadOptions): Asy
 async function* contentOf(pin: Pin, { unlock, compact }: ReadOptions): AsyncGenerator<TreePart> {
   const size = Number(pin.stats.size);
   const sparse = compact && pin.stats.blocks * 512n < pin.stats.size;
-  const file = await open(pin.unlock(unlock ? 0o400 : 0).path, "r");
+  const fd = openSync(pin.unlock(unlock ? 0o400 : 0).path, "r");
   try {
     for (let position = 0; position < size; ) {
-      const [start, end] = sparse ? nextData(file.fd, position, size) : [position, size];
+      const [start, end] = sparse ? nextData(fd, position, size) : [position, size];
       if (start > position) yield { case: "hole", value: BigInt(start - position) };
       for (position = start; position < end; ) {
         const buffer = Buffer.allocUnsafe(Math.min(CHUNK_BYTES, end - position));
-        const { bytesRead } = await file.read(buffer, 0, buffer.length, position);
+        const range = [0, buffer.length, position] as const;
+        const bytesRead =
+          size > QUICK_BYTES ? (await readLater(fd, buffer, ...range)).bytesRead : readSync(fd, buffer, ...range);
         if (bytesRead === 0) return;
         position += bytesRead;
         yield { case: "data", value: buffer.subarray(0, bytesRead) };
       }
     }
   } finally {
-    await file.close();
+    closeSync(fd);
   }
 }

@@ -1,10 +1,11 @@
-import { existsSync } from "node:fs";
-import { rmdir, unlink } from "node:fs/promises";
+import { existsSync, lstatSync, rmdirSync, unlinkSync } from "node:fs";
+import { unlink } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
 import { Cursor } from "./cursor.js";
 import { hasErrno } from "./errno.js";
 import { nameOf } from "./file-entry.js";
+import { pacer, QUICK_BYTES } from "./pacer.js";
 import { Access, type Name, Pin } from "./pin.js";
 
 /** How often one directory is emptied before a command that keeps filling it is declared the winner. */
@@ -23,8 +24,10 @@ export async function removeTree(path: string): Promise<void> {
 export async function removeEntry(parent: Pin, name: Name): Promise<void> {
   if (["", ".", ".."].includes(name)) throw new Error(`"${name}" is no name of something to remove`);
   using cursor = new Cursor(parent, Access.write);
+  const pace = pacer();
   const levels = [{ names: [name], passes: 0 }];
   for (let level = levels.at(-1); level; level = levels.at(-1)) {
+    await pace();
     const next = level.names.at(-1);
     if (next === undefined) {
       levels.pop();
@@ -44,14 +47,17 @@ export async function removeEntry(parent: Pin, name: Name): Promise<void> {
   }
 }
 
-/** False if a directory that holds something is there. */
+/** False if a directory that holds something is there, or if the name was swapped meanwhile. */
 export async function removeLeaf(path: Buffer): Promise<boolean> {
   try {
-    await unlink(path).catch((error: unknown) => (hasErrno(error, "EISDIR") ? rmdir(path) : Promise.reject(error)));
+    const stats = lstatSync(path);
+    if (stats.isDirectory()) rmdirSync(path);
+    else if (stats.size > QUICK_BYTES) await unlink(path);
+    else unlinkSync(path);
     return true;
   } catch (error) {
     if (hasErrno(error, "ENOENT")) return true;
-    if (hasErrno(error, "ENOTEMPTY", "ENOTDIR")) return false;
+    if (hasErrno(error, "ENOTEMPTY", "ENOTDIR", "EISDIR")) return false;
     throw error;
   }
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { chmodSync, lchownSync, lutimesSync } from "node:fs";
-import { type FileHandle, link, mkdir, open, rename, symlink } from "node:fs/promises";
+import fs from "node:fs";
+import { promisify } from "node:util";
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { type FileEntry, FileKind } from "../../../gen/es/cordon/v1/file_pb.js";
 import { RefusalCode, type RefusalError, refuse } from "../../refusal/refusal-error.js";
@@ -8,12 +8,16 @@ import type { Identity } from "../sandbox-identity.js";
 import { Cursor } from "./cursor.js";
 import { hasErrno } from "./errno.js";
 import { KEPT_MODE, nameOf, quoted } from "./file-entry.js";
+import { pacer, QUICK_BYTES } from "./pacer.js";
 import { Access, type Name, Pin } from "./pin.js";
 import type { TreePart } from "./read-tree.js";
 import { removeEntry } from "./remove-tree.js";
 
 const NAME_MAX = 255;
 const TARGET_MAX = 4095;
+
+const writeLater = promisify(fs.write);
+const flush = promisify(fs.fdatasync);
 
 function malformed(cause: string): RefusalError {
   return refuse(RefusalCode.REQUEST_INVALID, `the transfer is malformed: ${cause}`, "entry");
@@ -40,9 +44,10 @@ export class StagedTree implements AsyncDisposable {
   bytes = 0;
   readonly #cursor: Cursor;
   readonly #directories: { name: Name; entry: FileEntry }[] = [];
+  readonly #pace = pacer();
   readonly #spares: Name = `${this.name}.links`;
   readonly #hardLinks = new Set<number>();
-  #file: { handle: FileHandle; name: Name; entry: FileEntry; length: number; endsInHole: boolean } | undefined;
+  #file: { fd: number; name: Name; entry: FileEntry; length: number; endsInHole: boolean } | undefined;
 
   constructor(
     staging: string,
@@ -53,6 +58,7 @@ export class StagedTree implements AsyncDisposable {
   }
 
   async add(part: TreePart): Promise<void> {
+    await this.#pace();
     if (part.case === "entry") return this.#begin(part.value);
     const file = this.#file;
     if (!file) throw malformed("content must follow the entry of a file");
@@ -60,7 +66,8 @@ export class StagedTree implements AsyncDisposable {
     if (!Number.isSafeInteger(this.bytes + length)) throw malformed("it holds more than 8 PiB");
     if (part.case === "data") {
       for (let done = 0; done < length; ) {
-        done += (await file.handle.write(part.value, done, length - done, file.length + done)).bytesWritten;
+        const write = [file.fd, part.value, done, length - done, file.length + done] as const;
+        done += length > QUICK_BYTES ? (await writeLater(...write)).bytesWritten : fs.writeSync(...write);
       }
     }
     if (length > 0) file.endsInHole = part.case === "hole";
@@ -82,7 +89,7 @@ export class StagedTree implements AsyncDisposable {
     if (entry.kind === FileKind.SPECIAL) return;
     this.entries++;
     try {
-      await this.#make(name, entry);
+      this.#make(name, entry);
     } catch (error) {
       throw hasErrno(error, "EEXIST") ? malformed(`${quoted(name)} comes twice in one directory`) : error;
     }
@@ -103,10 +110,10 @@ export class StagedTree implements AsyncDisposable {
     return name;
   }
 
-  async #make(name: Name, entry: FileEntry): Promise<void> {
+  #make(name: Name, entry: FileEntry): void {
     const path = this.#cursor.here.at(name);
     if (entry.kind === FileKind.DIRECTORY) {
-      await mkdir(path, 0o700);
+      fs.mkdirSync(path, 0o700);
       using directory = this.#cursor.here.child(name);
       if (!directory?.stats.isDirectory()) throw new Error("the staging directory was tampered with");
       this.#cursor.down(directory);
@@ -116,22 +123,25 @@ export class StagedTree implements AsyncDisposable {
       if (target === "" || target.length > TARGET_MAX || target.includes("\0")) {
         throw malformed(`the link ${quoted(name)} needs a target of 1 to ${TARGET_MAX} bytes`);
       }
-      await symlink(Buffer.from(target, "latin1"), path);
+      fs.symlinkSync(Buffer.from(target, "latin1"), path);
       this.#stamp(name, entry);
     } else if (entry.kind !== FileKind.FILE) {
       throw malformed(`${quoted(name)} has no kind`);
     } else if (entry.hardLink && this.#hardLinks.has(entry.hardLink)) {
       const spare = this.#spareLink(entry.hardLink);
-      // The spare link counts too, so it has to become the last one that the filesystem allows.
-      await link(spare, path).catch((error: unknown) =>
-        hasErrno(error, "EMLINK") ? rename(spare, path) : Promise.reject(error),
-      );
+      try {
+        fs.linkSync(spare, path);
+      } catch (error) {
+        // The spare link counts too, so it has to become the last one that the filesystem allows.
+        if (!hasErrno(error, "EMLINK")) throw error;
+        fs.renameSync(spare, path);
+      }
     } else {
-      this.#file = { handle: await open(path, "wx", 0o600), name, entry, length: 0, endsInHole: false };
+      this.#file = { fd: fs.openSync(path, "wx", 0o600), name, entry, length: 0, endsInHole: false };
       if (!entry.hardLink) return;
-      if (this.#hardLinks.size === 0) await mkdir(this.staging.at(this.#spares), 0o700);
+      if (this.#hardLinks.size === 0) fs.mkdirSync(this.staging.at(this.#spares), 0o700);
       this.#hardLinks.add(entry.hardLink);
-      await link(path, this.#spareLink(entry.hardLink));
+      fs.linkSync(path, this.#spareLink(entry.hardLink));
     }
   }
 
@@ -143,14 +153,15 @@ export class StagedTree implements AsyncDisposable {
   /** Completes the open file, and the directories from `depth` down, whose modes could not be set while they filled. */
   async #riseTo(depth: number): Promise<void> {
     if (this.#file) {
-      const { handle, name, entry, length, endsInHole } = this.#file;
-      if (endsInHole) await handle.truncate(length);
-      if (this.options.flush && !entry.depth) await handle.datasync();
+      const { fd, name, entry, length, endsInHole } = this.#file;
+      if (endsInHole) fs.ftruncateSync(fd, length);
+      if (this.options.flush && !entry.depth) await flush(fd);
       this.#file = undefined;
-      await handle.close();
+      fs.closeSync(fd);
       this.#stamp(name, entry);
     }
     for (const { name, entry } of this.#directories.splice(depth).reverse()) {
+      await this.#pace();
       this.#cursor.up();
       this.#stamp(name, entry);
     }
@@ -159,18 +170,18 @@ export class StagedTree implements AsyncDisposable {
   #stamp(name: Name, { kind, mode, modifiedAt }: FileEntry): void {
     const path = this.#cursor.here.at(name);
     const { owner } = this.options;
-    if (owner) lchownSync(path, owner.uid, owner.gid);
-    if (kind !== FileKind.LINK) chmodSync(path, (mode ?? (kind === FileKind.FILE ? 0o644 : 0o755)) & KEPT_MODE);
+    if (owner) fs.lchownSync(path, owner.uid, owner.gid);
+    if (kind !== FileKind.LINK) fs.chmodSync(path, (mode ?? (kind === FileKind.FILE ? 0o644 : 0o755)) & KEPT_MODE);
     if (!modifiedAt) return;
     // Half a microsecond keeps the trip through floating point from rounding down. Text allows times before 1970.
     const seconds = String(timestampMs(modifiedAt) / 1000 + 5e-7);
-    lutimesSync(path, seconds, seconds);
+    fs.lutimesSync(path, seconds, seconds);
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
     using staging = this.staging;
     this.#cursor[Symbol.dispose]();
-    await this.#file?.handle.close();
+    if (this.#file) fs.closeSync(this.#file.fd);
     if (this.#hardLinks.size > 0) await removeEntry(staging, this.#spares);
     await removeEntry(staging, this.name);
   }

@@ -1,0 +1,35 @@
+import { mkdirSync, statfsSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { Cordon } from "../../src/client/index.js";
+import { startDaemon } from "../support/daemon.js";
+import { canMount, smallFilesystem } from "../support/small-filesystem.js";
+import { stagedIn } from "../support/trees.js";
+
+const MIB = 1024 * 1024;
+const low = { code: "host.disk-low", retriable: true };
+
+test.skipIf(!canMount)("uploads and forks stop short of a full disk, and a full one can be cleared", async () => {
+  await using disk = await smallFilesystem(48);
+  const stateDir = join(disk.path, "state");
+  mkdirSync(stateDir, 0o700);
+  const daemon = await startDaemon({ stateDir });
+  await using _daemon = { [Symbol.asyncDispose]: () => daemon.stop() };
+  await using cordon = new Cordon({ socket: daemon.socket });
+  const workspace = await cordon.workspace();
+  const { files } = workspace;
+
+  await expect(files.write("f", Buffer.alloc(64 * MIB))).rejects.toMatchObject(low);
+  expect(stagedIn(stateDir, workspace.id)).toEqual([]);
+  await files.write("f", Buffer.alloc(24 * MIB));
+  await expect(workspace.fork()).rejects.toMatchObject(low);
+
+  disk.fill();
+  expect(statfsSync(disk.path).bavail).toBeLessThan(16);
+  await expect(files.write("small", "x", { operationId: "again" })).rejects.toMatchObject(low);
+  expect(await files.read("f")).toHaveLength(24 * MIB);
+  await files.remove("f");
+  await expect
+    .poll(() => files.write("small", "x", { operationId: "again" }), { timeout: 30_000 })
+    .toMatchObject({ size: 1 });
+});
