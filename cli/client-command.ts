@@ -2,6 +2,7 @@ import { Option, UsageError } from "clipanion";
 import { Connection } from "../src/client/connection.js";
 import { CordonCommand } from "./cordon-command.js";
 import { checkedInput } from "./failure.js";
+import { useLightHeaders } from "./light-headers.js";
 
 /** The base of every verb that calls a daemon. */
 export abstract class ClientCommand extends CordonCommand {
@@ -25,6 +26,7 @@ export abstract class ClientCommand extends CordonCommand {
   }
 
   override async execute(): Promise<number> {
+    useLightHeaders();
     try {
       return await super.execute();
     } finally {

@@ -1,4 +1,5 @@
 import { Option, type Usage } from "clipanion";
+import type { DaemonPaths } from "../../src/server/daemon-paths.js";
 import { CordonCommand } from "../cordon-command.js";
 
 export class ServeCommand extends CordonCommand {
@@ -19,6 +20,16 @@ export class ServeCommand extends CordonCommand {
 
   protected async run(): Promise<undefined> {
     const { serve } = await import("../../src/server/serve.js");
-    await serve({ socket: this.socket, stateDir: this.stateDir, stdout: this.context.stdout });
+    await serve({ socket: this.socket, stateDir: this.stateDir, onReady: (paths) => this.#announce(paths) });
   }
+
+  #announce({ socket, stateDir }: DaemonPaths): void {
+    const text = `Cordon is serving, with its state in ${stateDir}. To reach it:\n  export CORDON_SOCKET=${shellWord(socket)}\n`;
+    // That nobody reads this is no reason to stop serving.
+    this.print({ socket, state_dir: stateDir }, text).catch(() => {});
+  }
+}
+
+function shellWord(text: string): string {
+  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }

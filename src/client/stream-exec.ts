@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type Exec, type ExecEvent, ExecRequestSchema, ExecService } from "../../gen/es/cordon/v1/exec_pb.js";
 import { type CallOptions, type Connection, withOperationId } from "./connection.js";
@@ -17,6 +18,9 @@ export interface StreamExecOptions extends CallOptions {
   /** Fed to stdin, which the request must keep open, while the output is read. */
   input?: InputSource;
 }
+
+// While the connection is down, the kill is retried in the background instead of holding up the reader.
+const KILL_WAIT_MS = 1000;
 
 /**
  * Runs a command and yields every byte of its output, at the reader's pace and across lost connections.
@@ -45,7 +49,12 @@ export async function* streamExec(
 
   let killing: Promise<void> | undefined;
   // Whatever stops the kill has already been, or is about to be, thrown to the reader.
-  const kill = (): Promise<void> | undefined => (killing ??= ended ? undefined : exec?.signal("kill").catch(() => {}));
+  const kill = (): Promise<void> | undefined => {
+    if (exec && !ended) {
+      killing ??= Promise.race([exec.signal("kill").catch(() => {}), sleep(KILL_WAIT_MS, undefined, { ref: false })]);
+    }
+    return killing;
+  };
   const starting = events.next().then(({ value }) => {
     if (value?.event.case !== "started") throw badReply("the command's stream did not begin with its start");
     exec = new ExecHandle(connection, value.event.value.id);
@@ -75,13 +84,9 @@ export async function* streamExec(
       if (ended) return;
     }
     throw badReply("the output ended before the command did");
-  } catch (error) {
-    // Having waited out one lost connection, do not wait out another for the kill.
-    if ((error as { reason?: string } | undefined)?.reason === "unreachable") ended = true;
-    throw error;
   } finally {
     signal?.removeEventListener("abort", abort);
-    if (exec) {
+    if (exec || !signal?.aborted) {
       await kill();
       stop.abort();
     }

@@ -1,4 +1,3 @@
-import type { Writable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, pino } from "pino";
 import { defaultSettings, type Settings } from "../host/settings.js";
@@ -7,8 +6,8 @@ import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
 
 export interface ServeOptions extends Partial<DaemonPaths> {
   settings?: Partial<Settings>;
-  /** Where to say how the daemon is reached. The log goes to stderr. */
-  stdout?: Writable;
+  /** Called once it serves. The log goes to stderr. */
+  onReady?: (paths: DaemonPaths) => void;
 }
 
 /** Serves until SIGTERM or SIGINT. A second signal cuts the grace short. */
@@ -20,10 +19,7 @@ export async function serve(options: ServeOptions = {}): Promise<void> {
   const [first, second] = stopSignals();
   const daemon = await startDaemon({ ...paths, settings, log });
   log.info(paths, "serving");
-  (options.stdout ?? process.stdout).write(
-    `Cordon is serving, with its state in ${paths.stateDir}. To reach it:\n` +
-      `  export CORDON_SOCKET=${shellWord(paths.socket)}\n`,
-  );
+  options.onReady?.(paths);
   log.info({ signal: await first }, "stopping");
   await daemon.stop(Promise.race([second.then(() => {}), sleep(settings.stopGraceMs, undefined, { ref: false })]));
   log.info("stopped");
@@ -34,8 +30,4 @@ function stopSignals(): [Promise<string>, Promise<string>] {
   const next = (): Promise<string> => new Promise((resolve) => waiting.push(resolve));
   for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => waiting.shift()?.(signal));
   return [next(), next()];
-}
-
-function shellWord(text: string): string {
-  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
