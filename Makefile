@@ -6,7 +6,7 @@ NAPI = $(shell node -p 'require("node-api-headers").include_dir')
 TYPESCRIPT := $(shell find src cli gen -name '*.ts' 2>/dev/null)
 
 .PHONY: all native
-all: dist/cordon.js dist/library/src/client/index.js
+all: native dist/cordon.js dist/library/src/client/index.js
 native: dist/native/cordon-init dist/native/cordon-launch dist/native/syscalls.node
 
 dist/cordon.js: $(TYPESCRIPT) scripts/bundle.ts package.json
@@ -26,7 +26,7 @@ dist/native/syscalls.node: src/host/syscalls.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<
 
-all: dist/native/file-space.node
+all: native dist/native/file-space.node
 dist/native/file-space.node: src/host/file-space.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<

@@ -1,0 +1,38 @@
+import type { Backend, Capability } from "../../gen/es/cordon/v1/facts_pb.js";
+import type { Guest } from "../guest/guest.js";
+import type { Cgroup } from "./cgroup/cgroup.js";
+import type { Obstacle } from "./obstacle.js";
+import type { ProcessTree } from "./process-tree.js";
+import type { GroupLimits, Profile } from "./profile.js";
+
+/** What an adapter may use of the host. */
+export interface Site {
+  /** The group beneath which sandboxes get theirs, or why there is none. */
+  group: Cgroup | Obstacle;
+  /** A private directory, without links in its path, whose contents end with its owner. */
+  scratch: string;
+}
+
+/** A way to confine. It is used in the order probe, `admit`, render, open. */
+export interface Adapter {
+  readonly backend: Backend;
+  /** Proves facts by running throwaway sandboxes. It comes first, and what it finds shapes the other two. */
+  probe(): Promise<Capability>;
+  /** The command line that `open` launches. `name` is unique, and safe as a file name. */
+  render(profile: Profile, name: string): string[];
+  open(profile: Profile, name: string): Promise<Enclosure>;
+}
+
+/** One open sandbox, with its init hardened and waiting. */
+export interface Enclosure {
+  readonly profile: Profile;
+  readonly guest: Guest;
+  /** What a command's environment starts from. */
+  readonly environment: Readonly<Record<string, string>>;
+  /** Every command in it together. */
+  readonly whole: ProcessTree;
+  /** A tree for one more command, in a lasting sandbox. */
+  branch(limits: GroupLimits): Promise<ProcessTree>;
+  /** Ends every process, and removes all that `open` made. */
+  close(): Promise<void>;
+}

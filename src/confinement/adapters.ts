@@ -1,0 +1,7 @@
+import type { Adapter, Site } from "./adapter.js";
+import { LinuxAdapter } from "./linux/linux-adapter.js";
+
+/** Every adapter that confines, the default first. */
+export function confiningAdapters(site: Site): Adapter[] {
+  return [new LinuxAdapter(site)];
+}

@@ -1,0 +1,167 @@
+import { closeSync, constants, existsSync, mkdirSync, openSync, readdirSync, rmdirSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { SpawnOptions } from "../../guest/guest-process.js";
+import { hasErrno } from "../../host/tree/errno.js";
+import type { Counters, ProcessTree } from "../process-tree.js";
+import type { GroupLimits } from "../profile.js";
+import { readControl, writeControl } from "./control-file.js";
+import { type Controller, type Dialect, readGauge } from "./dialect.js";
+
+/** The group's directory for each controller. Only `cpu` can be missing. */
+export type GroupPaths = Record<Exclude<Controller, "cpu">, string> & { cpu?: string };
+
+/** A process that outlives SIGKILL for this long is stuck in the kernel. */
+const KILL_PATIENCE_MS = 30_000;
+
+/** One group on the host, on either cgroup version. */
+export class Cgroup implements ProcessTree {
+  readonly directories: readonly string[];
+  #hasChildren = false;
+
+  constructor(
+    readonly dialect: Dialect,
+    readonly paths: GroupPaths,
+  ) {
+    this.directories = [...new Set(Object.values(paths))];
+  }
+
+  /** The group of that name beneath this one, whether or not it exists. */
+  at(name: string): Cgroup {
+    const entries = Object.entries(this.paths).map(([controller, path]) => [controller, `${path}/${name}`]);
+    return new Cgroup(this.dialect, Object.fromEntries(entries) as GroupPaths);
+  }
+
+  create(name: string, limits: GroupLimits = {}): Cgroup {
+    if (!this.#hasChildren) this.#passControllersDown();
+    this.#hasChildren = true;
+    const child = this.at(name);
+    const made: string[] = [];
+    try {
+      for (const directory of child.directories) {
+        mkdirSync(directory);
+        made.push(directory);
+      }
+      child.limit(limits);
+    } catch (error) {
+      for (const directory of made) rmdirSync(directory);
+      throw error;
+    }
+    return child;
+  }
+
+  /** The files into which a single-threaded process writes 0 to join. */
+  get joinFiles(): string[] {
+    return this.directories.map((directory) => `${directory}/${this.dialect.joinFile}`);
+  }
+
+  admit<T>(spawn: (membership: SpawnOptions) => T): T {
+    const groupFds: number[] = [];
+    try {
+      for (const file of this.joinFiles) groupFds.push(openSync(file, constants.O_WRONLY));
+      return spawn({ groupFds });
+    } finally {
+      for (const fd of groupFds) closeSync(fd);
+    }
+  }
+
+  async counters(): Promise<Counters> {
+    const counters: Counters = {};
+    for (const gauge of this.dialect.gauges) {
+      const text = readControl(`${this.paths[gauge.controller]}/${gauge.file}`);
+      if (text !== undefined) counters[gauge.counter] = readGauge(gauge, text);
+    }
+    return counters;
+  }
+
+  /** The names of the groups directly beneath, in any hierarchy. */
+  childNames(): string[] {
+    const entries = this.directories.filter(existsSync).flatMap((path) => readdirSync(path, { withFileTypes: true }));
+    return [...new Set(entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name))];
+  }
+
+  hostPids(): number[] {
+    const own = (readControl(`${this.paths.pids}/cgroup.procs`) ?? "").split("\n").map(Number);
+    // A member that this pid namespace cannot see reads as 0, and 0 would signal our own process group.
+    return [...own.filter((pid) => pid > 0), ...this.childNames().flatMap((name) => this.at(name).hostPids())];
+  }
+
+  async signal(number: number): Promise<void> {
+    for (const pid of this.hostPids()) {
+      try {
+        process.kill(pid, number);
+      } catch (error) {
+        if (!hasErrno(error, "ESRCH")) throw error;
+      }
+    }
+  }
+
+  async kill(): Promise<void> {
+    await this.#retry("emptied", async () => {
+      if (this.hostPids().length === 0) return true;
+      const killSwitch = `${this.paths.pids}/cgroup.kill`;
+      if (existsSync(killSwitch)) {
+        writeControl(killSwitch, "1");
+      } else {
+        // With no new processes, the list can only shrink.
+        writeControl(`${this.paths.pids}/pids.max`, "0");
+        await this.signal(9);
+      }
+      return false;
+    });
+  }
+
+  async removeIfEmpty(): Promise<boolean> {
+    if (this.#removeDirectories()) return true;
+    // Only an empty tree is taken apart, so that no process loses a limit.
+    if (this.hostPids().length > 0) return false;
+    for (const name of this.childNames()) await this.at(name).removeIfEmpty();
+    return this.#removeDirectories();
+  }
+
+  /** Kills every member, and removes this group and all beneath it. */
+  async destroy(): Promise<void> {
+    if (this.#removeDirectories()) return;
+    await this.kill();
+    await this.#retry("removed", () => this.removeIfEmpty());
+  }
+
+  limit(limits: GroupLimits): void {
+    for (const { controller, file, value, optional } of this.dialect.settings(limits)) {
+      const directory = this.paths[controller];
+      if (directory === undefined) throw new Error(`the ${controller} controller is not delegated`);
+      try {
+        writeControl(`${directory}/${file}`, value);
+      } catch (error) {
+        if (!optional || !hasErrno(error, "ENOENT")) throw error;
+      }
+    }
+  }
+
+  #passControllersDown(): void {
+    if (this.dialect.version === 1) return;
+    const file = `${this.paths.pids}/cgroup.subtree_control`;
+    const passed = (readControl(file) ?? "").split(/\s+/);
+    const lacking = ["memory", "pids", ...(this.paths.cpu ? ["cpu"] : [])].filter((name) => !passed.includes(name));
+    if (lacking.length > 0) writeControl(file, lacking.map((name) => `+${name}`).join(" "));
+  }
+
+  #removeDirectories(): boolean {
+    for (const directory of this.directories) {
+      try {
+        rmdirSync(directory);
+      } catch (error) {
+        if (hasErrno(error, "EBUSY")) return false;
+        if (!hasErrno(error, "ENOENT")) throw error;
+      }
+    }
+    return true;
+  }
+
+  async #retry(goal: string, attempt: () => Promise<boolean>): Promise<void> {
+    const deadline = performance.now() + KILL_PATIENCE_MS;
+    for (let pause = 1; !(await attempt()); pause = Math.min(pause * 2, 50)) {
+      if (performance.now() > deadline) throw new Error(`the cgroup ${this.paths.pids} could not be ${goal}`);
+      await sleep(pause);
+    }
+  }
+}

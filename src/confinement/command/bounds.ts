@@ -1,0 +1,45 @@
+import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
+import { RefusalCode, refusal } from "../../refusal/refusal-error.js";
+import type { Counters } from "../process-tree.js";
+import type { GroupLimits } from "../profile.js";
+
+/** The bounds that Cordon watches the clock or a kernel counter for. An absent one does not apply. */
+export interface Bounds {
+  timeoutMs?: number;
+  cpuMillis?: number;
+  /** What to tell the user to do about each bound, where the exec flags are not the way. */
+  cures?: Partial<Record<"timeout" | "cpu" | "memory" | "processes", string>>;
+}
+
+const MIB = 1024 * 1024;
+
+export function timeoutHit({ timeoutMs, cures }: Bounds): Refusal {
+  const message = `ran for all of its ${timeoutMs} ms; ${cures?.timeout ?? "raise --timeout-ms"}`;
+  return refusal(RefusalCode.EXEC_TIMEOUT, message, "timeout_ms");
+}
+
+export function cpuHit({ cpuMs = 0 }: Counters, { cpuMillis, cures }: Bounds): Refusal | undefined {
+  if (cpuMillis === undefined || cpuMs < cpuMillis) return undefined;
+  const message = `used all of its ${cpuMillis} ms of CPU time; ${cures?.cpu ?? "raise --cpu-millis"}`;
+  return refusal(RefusalCode.EXEC_CPU_LIMIT, message, "cpu_millis");
+}
+
+export function memoryHit(
+  counters: Counters,
+  { memoryBytes = 0 }: GroupLimits,
+  { cures }: Bounds,
+): Refusal | undefined {
+  if (!counters.memoryKills) return undefined;
+  // The kernel also counts a kill that a limit further up caused, and then this tree's own was never reached.
+  const reached = memoryBytes > 0 && (counters.peakMemoryBytes ?? memoryBytes) >= memoryBytes * 0.95;
+  const message = reached
+    ? `used all ${Number((memoryBytes / MIB).toFixed(1))} MiB; ${cures?.memory ?? "raise --memory-bytes"}`
+    : "was killed when its sandbox or the host ran out of memory; run less at once, or raise the sandbox's --memory-mb";
+  return refusal(RefusalCode.EXEC_MEMORY_LIMIT, message, "memory_bytes");
+}
+
+export function processesHit(counters: Counters, { processes }: GroupLimits, { cures }: Bounds): Refusal | undefined {
+  if (!counters.refusedForks) return undefined;
+  const message = `was refused a process or thread, with ${processes} allowed; ${cures?.processes ?? "raise --processes"}`;
+  return refusal(RefusalCode.EXEC_PROCESS_LIMIT, message, "processes");
+}

@@ -1,0 +1,61 @@
+import { Guest, type Hardening } from "../guest/guest.js";
+import { settlesWithin } from "../host/deferred.js";
+import type { Enclosure } from "./adapter.js";
+import type { Cgroup } from "./cgroup/cgroup.js";
+import type { Launched } from "./launch/launch.js";
+import { BASE_ENVIRONMENT, type GroupLimits, type Profile } from "./profile.js";
+import { unusableShare } from "./share/resolve-shares.js";
+
+const START_PATIENCE_MS = 60_000;
+const EXIT_PATIENCE_MS = 10_000;
+
+/** A sandbox whose commands are processes of the host's kernel, each tree a cgroup. The init is in none of them. */
+export class HostEnclosure implements Enclosure {
+  readonly guest: Guest;
+  #branches = 0;
+  #closing: Promise<void> | undefined;
+
+  /** `cleanUp` removes what else the adapter made, after the last process has gone. */
+  constructor(
+    readonly profile: Profile,
+    readonly whole: Cgroup,
+    readonly launched: Launched,
+    private readonly cleanUp: () => Promise<void>,
+    readonly environment: Readonly<Record<string, string>> = BASE_ENVIRONMENT,
+  ) {
+    this.guest = new Guest(launched.channel);
+  }
+
+  /** Waits for the init and restricts it. On failure the sandbox is closed, and the error says what the launch said. */
+  async start(hardening: Hardening): Promise<void> {
+    const hardened = this.guest.harden(hardening);
+    try {
+      if (!(await settlesWithin(hardened, START_PATIENCE_MS))) throw new Error("the sandbox did not start in time");
+      await hardened;
+    } catch (error) {
+      await this.close();
+      const { diagnostics, mountFailed } = await this.launched.ended;
+      if (mountFailed) throw unusableShare(`${diagnostics}; share another path, or use another mode`);
+      throw diagnostics ? new Error(diagnostics) : error;
+    }
+  }
+
+  async branch(limits: GroupLimits): Promise<Cgroup> {
+    if (this.#closing) throw new Error("the sandbox was closed");
+    return this.whole.create(`exec-${++this.#branches}`, limits);
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    const { channel, ended, pid } = this.launched;
+    channel.close();
+    // Its pid is still ours to signal, since it has not been reaped.
+    if (!(await settlesWithin(ended, EXIT_PATIENCE_MS))) process.kill(-pid, "SIGKILL");
+    await this.whole.destroy();
+    await this.cleanUp();
+  }
+}

@@ -1,0 +1,26 @@
+#pragma once
+#include <stdbool.h>
+#include <sys/types.h>
+
+// Exit statuses, which launch.ts tells apart.
+enum { EXIT_LAUNCH = 120, EXIT_MOUNT = 121 };
+
+// Where mounts are gathered. It exists on every host, and is covered only in the launcher's own mount namespace.
+#define STAGE "/tmp"
+
+struct identity {
+  uid_t uid;
+  gid_t gid;
+};
+
+_Noreturn void fail(int status, const char *doing, const char *subject);
+void write_text(const char *path, const char *text);
+
+// Enters a mount namespace of our own, and a user namespace too unless we are root.
+void enter_namespaces(void);
+// Takes a detached copy of the mounts at `path`. `mode` holds the letters that main.c lists.
+int copy_tree(const char *path, const char *mode, struct identity user);
+void open_stage(void);
+int open_target(const char *target, bool directory, struct identity user);
+void stage_tree(int tree, const char *target, struct identity user);
+void stage_overlay(const char *options, const char *target, struct identity user);

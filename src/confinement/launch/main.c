@@ -1,0 +1,82 @@
+// Does on the host what must happen between fork and exec, where Node cannot run:
+//
+//   cordon-launch UID GID STEP… -- PROGRAM ARGUMENT…
+//
+//   join FILE                 moves into the cgroup that has this tasks or cgroup.procs file
+//   tree MODE PATH TARGET     shows PATH at TARGET beneath the stage. MODE: r read-only, w writable, o as its owner
+//   directory TARGET          makes an empty directory there
+//   overlay OPTIONS TARGET    mounts an overlay there
+//
+// It starts with the daemon's rights, and runs PROGRAM as UID and GID with no others.
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "launch.h"
+
+void fail(int status, const char *doing, const char *subject) {
+  dprintf(STDERR_FILENO, "%s %s: %s\n", doing, subject, strerror(errno));
+  _exit(status);
+}
+
+void write_text(const char *path, const char *text) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0 || write(fd, text, strlen(text)) < 0) fail(EXIT_LAUNCH, "writing", path);
+  close(fd);
+}
+
+static bool is(char **step, const char *word) { return strcmp(*step, word) == 0; }
+
+static char **next_step(char **step) {
+  int words = is(step, "join") || is(step, "directory") ? 2 : is(step, "overlay") ? 3 : is(step, "tree") ? 4 : 0;
+  errno = EINVAL;
+  for (int i = 1; i <= words; i++) {
+    if (!step[i]) words = 0;
+  }
+  if (words == 0) fail(EXIT_LAUNCH, "reading the step", *step);
+  return step + words;
+}
+
+static void build_stage(char **steps, char **end, struct identity user) {
+  int trees[end - steps];
+  enter_namespaces();
+  // Every source is taken before the stage covers any of them.
+  for (char **step = steps; step < end; step = next_step(step)) {
+    if (is(step, "tree")) trees[step - steps] = copy_tree(step[2], step[1], user);
+  }
+  umask(022);
+  open_stage();
+  for (char **step = steps; step < end; step = next_step(step)) {
+    if (is(step, "tree")) stage_tree(trees[step - steps], step[3], user);
+    if (is(step, "directory")) open_target(step[1], true, user);
+    if (is(step, "overlay")) stage_overlay(step[1], step[2], user);
+  }
+}
+
+int main(int argc, char **argv) {
+  errno = EINVAL;
+  if (argc < 5) fail(EXIT_LAUNCH, "reading", "the arguments");
+  struct identity user = {strtoul(argv[1], NULL, 10), strtoul(argv[2], NULL, 10)};
+  char **steps = argv + 3, **end = steps;
+  bool staged = false;
+  for (char **next; !is(end, "--"); end = next) {
+    next = next_step(end);
+    if (is(end, "join")) write_text(end[1], "0");
+    else staged = true;
+  }
+  if (staged) build_stage(steps, end, user);
+
+  if (geteuid() != user.uid) {
+    if (setgroups(0, NULL) < 0 || setresgid(user.gid, user.gid, user.gid) < 0 || setresuid(user.uid, user.uid, user.uid) < 0) {
+      fail(EXIT_LAUNCH, "becoming user", argv[1]);
+    }
+  }
+  if (!end[1] || chdir("/") < 0) fail(EXIT_LAUNCH, "reading", "the arguments");
+  execv(end[1], end + 1);
+  fail(EXIT_LAUNCH, "starting", end[1]);
+}

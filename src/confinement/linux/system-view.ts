@@ -1,0 +1,64 @@
+import { existsSync, lstatSync, mkdirSync, readdirSync, readlinkSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Share } from "../../../gen/es/cordon/v1/sandbox_pb.js";
+import { isWithin } from "../../host/is-within.js";
+import { unusableShare } from "../share/resolve-shares.js";
+import { INIT_NAME, writeSystemFiles } from "../system-files.js";
+
+const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+/** These change with each package that the host installs, so they are bound and not copied. */
+const LIVE_PATHS = ["/etc/alternatives", "/etc/ld.so.cache", "/var/lib/ghc", "/var/lib/texmf"];
+
+/** No namespace covers these, and they tell of the host and its user. */
+const MASKED_PATHS = ["/proc/keys", "/proc/cmdline"];
+
+/** The part of bubblewrap's arguments that shows the host's programs, read-only, with an /etc made for the sandbox. */
+export class SystemView {
+  readonly #programs: string[] = [];
+  readonly #live = LIVE_PATHS.filter((path) => existsSync(path));
+  readonly #masked = MASKED_PATHS.filter((path) => existsSync(path));
+
+  /** Fills `etc`, a directory on the host. */
+  constructor(readonly etc: string) {
+    for (const path of SYSTEM_DIRECTORIES) {
+      const entry = lstatSync(path, { throwIfNoEntry: false });
+      if (entry?.isSymbolicLink()) this.#programs.push("--symlink", readlinkSync(path), path);
+      else if (entry) this.#programs.push("--ro-bind", path, path);
+    }
+    writeSystemFiles(etc);
+    for (const path of this.#live.filter((candidate) => isWithin(candidate, "/etc"))) {
+      const mountPoint = join(etc, path.slice("/etc".length));
+      if (statSync(path).isDirectory()) mkdirSync(mountPoint);
+      else writeFileSync(mountPoint, "");
+    }
+  }
+
+  /** `etc` is where bubblewrap finds this view's directory. Gives the arguments, and the init's path inside. */
+  render(etc: string, shares: readonly Share[]): { args: string[]; init: string } {
+    const guests = shares.map(({ guest }) => guest);
+    const absent = guests.find((guest) => SYSTEM_DIRECTORIES.some((top) => isWithin(guest, top)) && !existsSync(guest));
+    if (absent) throw unusableShare(`${JSON.stringify(absent)} would be new in the read-only system; share elsewhere`);
+
+    const args = [...this.#programs];
+    let init = `/etc/${INIT_NAME}`;
+    if (guests.some((guest) => isWithin(guest, "/etc"))) {
+      // A read-only /etc has no room for a mount point, so it is put together entry by entry.
+      init = `/run/${INIT_NAME}`;
+      for (const name of readdirSync(this.etc)) {
+        const target = name === INIT_NAME ? init : `/etc/${name}`;
+        if (guests.some((guest) => isWithin(guest, target))) continue;
+        const own = join(this.etc, name);
+        if (lstatSync(own).isSymbolicLink()) args.push("--symlink", readlinkSync(own), target);
+        else args.push("--ro-bind", join(etc, name), target);
+      }
+    } else {
+      args.push("--ro-bind", etc, "/etc");
+    }
+    for (const path of this.#live) args.push("--ro-bind", path, path);
+    args.push("--proc", "/proc");
+    for (const path of this.#masked) args.push("--ro-bind", join(etc, "resolv.conf"), path);
+    args.push("--dev", "/dev", "--dir", "/run", "--dir", "/var", "--symlink", "../tmp", "/var/tmp");
+    return { args, init };
+  }
+}

@@ -1,0 +1,160 @@
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { chmodSync, chownSync, closeSync, existsSync, lstatSync, mkdirSync, openSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { constants } from "node:os";
+import { join } from "node:path";
+import { create } from "@bufbuild/protobuf";
+import { ShareMode, ShareSchema } from "../../../gen/es/cordon/v1/sandbox_pb.js";
+import { sandboxIdentity } from "../../host/sandbox-identity.js";
+import { removeTree } from "../../host/tree/remove-tree.js";
+import type { Adapter, Site } from "../adapter.js";
+import { Cgroup } from "../cgroup/cgroup.js";
+import { collect } from "../command/collect.js";
+import type { Findings } from "../findings.js";
+import type { Counters } from "../process-tree.js";
+import type { Profile } from "../profile.js";
+
+const MIB = 1024 * 1024;
+const { EACCES, EAGAIN, ECONNREFUSED, ENOENT } = constants.errno;
+const REPORT_IT = "this kernel or runtime does not behave as Cordon needs; update it, or report this";
+
+/** Proves the facts that confining adapters have in common, by having the init try things as an ordinary command. */
+export class Prober {
+  /** `init` is the init's path inside. `base` goes into every profile, as an image must. */
+  constructor(
+    private readonly adapter: Adapter,
+    private readonly site: Site,
+    private readonly findings: Findings,
+    private readonly init: string,
+    private readonly base: Partial<Profile> = {},
+  ) {}
+
+  /** Throws if no sandbox can be run at all. */
+  proveSandbox(): Promise<void> {
+    return this.#inScratch(async (directory) => {
+      const group = this.site.group instanceof Cgroup ? this.site.group : undefined;
+      const limits = { memoryBytes: 16 * MIB, processes: 1, cpus: group?.paths.cpu ? 1 : undefined };
+      const { found, counters } = await this.#run(
+        directory,
+        { limits },
+        {
+          parent: "parent",
+          write: "write=/workspace/written",
+          outside: `read=${directory}`,
+          readOnlyRoot: "read-only=/",
+          interfaces: "interfaces",
+          capabilities: "capabilities",
+          userNamespace: "user-namespace",
+          vsock: "vsock",
+          ioUring: "io-uring",
+          memory: `memory=${MIB}`,
+          fork: "fork",
+          cpus: "cpus",
+          terminal: "terminal",
+        },
+      );
+      const writer = lstatSync(join(directory, "workspace/written"), { throwIfNoEntry: false })?.uid;
+      const prove = (fact: Parameters<Findings["record"]>[0], proved: boolean, cause: string, cure = REPORT_IT): void =>
+        this.findings.record(fact, proved, { cause, cure });
+
+      prove("processRun", found.parent === 1, "the init was not pid 1");
+      prove(
+        "workspace",
+        found.write === 0 && writer !== undefined,
+        "a file written in /workspace did not reach the host",
+      );
+      prove("filesystemView", found.outside === ENOENT && found.readOnlyRoot === 1, "the host's files were in reach");
+      prove("networkIsolated", found.interfaces === 0, "an interface other than loopback was present");
+      prove("unprivileged", found.capabilities === 0 && writer !== 0, "the command had a capability, or was root");
+      prove("syscallFilter", ![found.userNamespace, found.vsock, found.ioUring].includes(0), "a denied call succeeded");
+      // Running into the limit would put a kill into the kernel's log at every start, so this checks the charge.
+      const charged =
+        counters.peakMemoryBytes === undefined ? Boolean(counters.memoryBytes) : counters.peakMemoryBytes >= MIB;
+      prove("memoryLimit", charged && counters.memoryKills === 0, "the cgroup did not count the command's memory");
+      prove("processLimit", found.fork === EAGAIN, "a fork past the limit succeeded");
+      prove("cpuTimeLimit", Boolean(counters.cpuMs), "the cgroup did not count the command's CPU time");
+      const delegate = "delegate it too, with Delegate=yes in the unit or a drop-in for user@.service";
+      prove("cpuCeiling", limits.cpus === found.cpus, "the cpu controller is not delegated", delegate);
+      prove("terminal", found.terminal === 0, "no pseudo-terminal could be opened");
+      this.findings.facts.cgroupVersion = group?.dialect.version;
+    });
+  }
+
+  /** `landlock` is whether the adapter uses it to close sockets. */
+  async proveShares(landlock: boolean): Promise<void> {
+    const [copy, sockets] = await Promise.all([
+      this.#tryCopy().catch(String),
+      landlock && this.#trySocket().catch(String),
+    ]);
+    this.findings.record("copyShare", copy === true, {
+      cause: typeof copy === "string" ? copy : "a write to a copy share failed, or reached the host",
+      cure: "use Linux 5.19 or later, and keep the state directory on ext4, XFS, Btrfs or tmpfs",
+    });
+    this.findings.record("shareSocketsClosed", sockets === true, {
+      cause: typeof sockets === "string" ? sockets : "this kernel's Landlock cannot restrict Unix sockets",
+      cure: "use Linux 7.1 or later with Landlock on; until then a writable share that holds a live socket is refused",
+    });
+  }
+
+  #tryCopy(): Promise<boolean> {
+    return this.#inScratch(async (directory) => {
+      const host = join(directory, "shared");
+      mkdirSync(host);
+      writeFileSync(join(host, "old"), "");
+      const shares = [create(ShareSchema, { host, guest: "/shared", mode: ShareMode.COPY })];
+      const { found } = await this.#run(directory, { shares }, { old: "read=/shared/old", new: "write=/shared/new" });
+      return found.old === 0 && found.new === 0 && !existsSync(join(host, "new"));
+    });
+  }
+
+  #trySocket(): Promise<boolean> {
+    return this.#inScratch(async (directory) => {
+      // By descriptor, because the directory's own path may be too long for a socket's address.
+      const held = openSync(join(directory, "workspace"), "r");
+      const server = createServer((socket) => socket.destroy());
+      try {
+        await once(server.listen(`/proc/self/fd/${held}/socket`), "listening");
+        chmodSync(join(directory, "workspace/socket"), 0o777);
+        const { found } = await this.#run(directory, {}, { connect: "connect=/workspace/socket" });
+        return found.connect === EACCES || found.connect === ECONNREFUSED;
+      } finally {
+        server.close();
+        closeSync(held);
+      }
+    });
+  }
+
+  async #inScratch<T>(probe: (directory: string) => Promise<T>): Promise<T> {
+    const directory = join(this.site.scratch, `probe-${randomUUID()}`);
+    mkdirSync(join(directory, "workspace"), { recursive: true });
+    const { uid, gid } = sandboxIdentity();
+    chownSync(join(directory, "workspace"), uid, gid);
+    try {
+      return await probe(directory);
+    } finally {
+      await removeTree(directory);
+    }
+  }
+
+  async #run<Check extends string>(
+    directory: string,
+    asked: Partial<Profile>,
+    checks: Record<Check, string>,
+  ): Promise<{ found: Record<Check, number>; counters: Counters }> {
+    const place = { backend: this.adapter.backend, workspace: join(directory, "workspace"), workspaceIsPrivate: true };
+    const profile = { ...place, shares: [], limits: {}, lasting: false, ...this.base, ...asked };
+    const enclosure = await this.adapter.open(profile, `probe-${randomUUID()}`);
+    try {
+      const argv = [this.init, "probe", ...Object.values<string>(checks)];
+      const { stdout, outcome } = await collect(enclosure, { argv }, { timeoutMs: 60_000 });
+      const lines = stdout.toString().trim().split("\n");
+      const names = Object.keys(checks);
+      if (lines.length !== names.length) throw new Error(outcome.refusal?.message ?? "the probe did not finish");
+      const found = Object.fromEntries(names.map((name, index) => [name, Number(lines[index])]));
+      return { found: found as Record<Check, number>, counters: await enclosure.whole.counters() };
+    } finally {
+      await enclosure.close();
+    }
+  }
+}

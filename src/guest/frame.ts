@@ -1,0 +1,65 @@
+// The host's copy of init/wire.h, which describes each payload.
+
+export const HEADER_BYTES = 9;
+export const MAX_CHUNK = 256 * 1024;
+export const INPUT_WINDOW = 256 * 1024;
+export const GATE_TOKEN = "G";
+
+export enum Frame {
+  Configure = 1,
+  Info = 2,
+  AwaitIdle = 3,
+  Spawn = 16,
+  Command = 17,
+  Release = 18,
+  Signal = 19,
+  Resize = 20,
+  Credit = 32,
+  Input = 33,
+  InputEnd = 34,
+  Reply = 64,
+  Held = 65,
+  Started = 66,
+  Failed = 67,
+  Exited = 68,
+  Stdout = 69,
+  Stderr = 70,
+  InputTaken = 71,
+  InputBroken = 72,
+}
+
+export enum SpawnFlag {
+  Stdin = 1,
+  Terminal = 2,
+  Sweep = 4,
+  HostGate = 8,
+  ProgramFd = 16,
+}
+
+/** Where a child was when it failed to become the command. */
+export enum Stage {
+  Prepare = 1,
+  Join = 2,
+  Directory = 3,
+  Exec = 4,
+  Interpreter = 5,
+}
+
+/** A number stands for four bytes. */
+export type Field = number | Uint8Array;
+
+export function encodeFrame(type: Frame, id: number, fields: readonly Field[]): Buffer {
+  const length = fields.reduce<number>((sum, field) => sum + (typeof field === "number" ? 4 : field.length), 0);
+  const frame = Buffer.allocUnsafe(HEADER_BYTES + length);
+  frame[0] = type;
+  let at = 1;
+  for (const field of [id, length, ...fields]) {
+    if (typeof field === "number") {
+      at = frame.writeUInt32LE(field, at);
+    } else {
+      frame.set(field, at);
+      at += field.length;
+    }
+  }
+  return frame;
+}

@@ -1,0 +1,69 @@
+import { type Deferred, deferred } from "../host/deferred.js";
+import type { Channel } from "./channel.js";
+import { Frame, INPUT_WINDOW } from "./frame.js";
+
+/** Feeds one descriptor inside a sandbox, never sending more than the init has room for. */
+export class GuestInput {
+  readonly #queue: { rest: Uint8Array; sent: Deferred<boolean> }[] = [];
+  #room = INPUT_WINDOW;
+  #state: "open" | "ending" | "closed" = "open";
+  #queued = 0;
+
+  constructor(
+    private readonly channel: Channel,
+    private readonly id: number,
+  ) {}
+
+  get isOpen(): boolean {
+    return this.#state === "open";
+  }
+
+  get queuedBytes(): number {
+    return this.#queued;
+  }
+
+  /** Resolves once the init has all of `bytes`, or with false if they can no longer be delivered. */
+  write(bytes: Uint8Array): Promise<boolean> {
+    if (!this.isOpen) return Promise.resolve(false);
+    const sent = deferred<boolean>();
+    this.#queue.push({ rest: bytes, sent });
+    this.#queued += bytes.length;
+    this.#flush();
+    return sent.promise;
+  }
+
+  end(): void {
+    if (this.isOpen) this.#state = "ending";
+    this.#flush();
+  }
+
+  taken(bytes: number): void {
+    this.#room += bytes;
+    if (this.#room > INPUT_WINDOW) throw new Error("it took more input than was sent");
+    this.#flush();
+  }
+
+  /** Nothing reads any more. */
+  abandon(): void {
+    this.#state = "closed";
+    this.#queued = 0;
+    for (const { sent } of this.#queue.splice(0)) sent.resolve(false);
+  }
+
+  #flush(): void {
+    for (let head = this.#queue[0]; head; head = this.#queue[0]) {
+      const piece = head.rest.subarray(0, this.#room);
+      if (piece.length > 0) this.channel.send(Frame.Input, this.id, piece);
+      this.#room -= piece.length;
+      this.#queued -= piece.length;
+      head.rest = head.rest.subarray(piece.length);
+      if (head.rest.length > 0) return;
+      this.#queue.shift();
+      head.sent.resolve(true);
+    }
+    if (this.#state === "ending") {
+      this.#state = "closed";
+      this.channel.send(Frame.InputEnd, this.id);
+    }
+  }
+}

@@ -1,0 +1,166 @@
+import { getSystemErrorMap } from "node:util";
+import { deferred } from "../host/deferred.js";
+import { packStrings } from "../host/syscalls.js";
+import type { Channel, Peer } from "./channel.js";
+import { Frame, SpawnFlag, Stage } from "./frame.js";
+import { GuestInput } from "./guest-input.js";
+
+export type StreamName = "stdout" | "stderr";
+
+/** `bytes` is valid only during the call. */
+export type OutputSink = (stream: StreamName, bytes: Buffer) => void;
+
+export interface SpawnOptions {
+  stdin?: boolean;
+  terminal?: { rows: number; columns: number };
+  /** Kill everything else in the sandbox when this process exits, and report the exit only afterwards. */
+  sweep?: boolean;
+  /** Files through which the child joins its cgroups. */
+  groupFds?: readonly number[];
+  /** The reading end of a gate that the caller holds and opens with `GATE_TOKEN`, in place of `release`. */
+  gateFd?: number;
+  /** The program's own bytes, run in place of whatever its name finds. */
+  programFd?: number;
+}
+
+export interface Program {
+  argv: readonly string[];
+  env: Readonly<Record<string, string>>;
+  cwd: string;
+}
+
+/** The process did not become the command. */
+export class StartError extends Error {
+  readonly code: string;
+  readonly reason: string;
+
+  constructor(
+    readonly stage: Stage,
+    errno: number,
+  ) {
+    const [code, reason] = getSystemErrorMap().get(-errno) ?? [`errno ${errno}`, `errno ${errno}`];
+    super(`the command's process failed at the step "${Stage[stage]}": ${reason}`);
+    this.code = code;
+    this.reason = reason;
+  }
+}
+
+/** At an exit the init sends what the pipes hold, beyond its credit. No pipe is this large. */
+const MOST_OVERDRAFT = 8 * 1024 * 1024;
+
+/** One process inside a sandbox. It is born held at a gate, and runs nothing until it is released. */
+export class GuestProcess implements Peer {
+  readonly #id: number;
+  readonly #holding = deferred<number>();
+  readonly #starting = deferred();
+  readonly #exiting = deferred<number>();
+  readonly #credit = { stdout: 0, stderr: 0 };
+  #live = true;
+
+  /** Its pid inside, once it is in its cgroups and waits at the gate. */
+  readonly held: Promise<number> = this.#holding.promise;
+  readonly started: Promise<void> = this.#starting.promise;
+  /** Its wait status. All of its output comes before. */
+  readonly exited: Promise<number> = this.#exiting.promise;
+  readonly input: GuestInput;
+  onOutput: OutputSink = () => {};
+
+  constructor(
+    private readonly channel: Channel,
+    { stdin, terminal, sweep, groupFds = [], gateFd, programFd }: SpawnOptions,
+  ) {
+    channel.sendDescriptors([...groupFds, gateFd, programFd].filter((fd) => fd !== undefined));
+    this.#id = channel.register(this);
+    this.input = new GuestInput(channel, this.#id);
+    if (!stdin && !terminal) this.input.abandon();
+    const flags =
+      (stdin ? SpawnFlag.Stdin : 0) |
+      (terminal ? SpawnFlag.Terminal : 0) |
+      (sweep ? SpawnFlag.Sweep : 0) |
+      (gateFd === undefined ? 0 : SpawnFlag.HostGate) |
+      (programFd === undefined ? 0 : SpawnFlag.ProgramFd);
+    channel.send(Frame.Spawn, this.#id, flags, terminal?.rows ?? 0, terminal?.columns ?? 0, groupFds.length);
+  }
+
+  get isLive(): boolean {
+    return this.#live;
+  }
+
+  /** Says what the process will become. */
+  load({ argv, env, cwd }: Program): void {
+    const variables = Object.entries(env).map(([name, value]) => `${name}=${value}`);
+    this.#send(Frame.Command, argv.length, variables.length, packStrings([cwd, ...argv, ...variables]));
+  }
+
+  release(): void {
+    this.#send(Frame.Release);
+  }
+
+  /** Lets the init send this many more bytes. */
+  grant(stream: StreamName, bytes: number): void {
+    this.#credit[stream] += bytes;
+    this.#send(Frame.Credit, stream === "stdout" ? 0 : 1, bytes);
+  }
+
+  signal(number: number): void {
+    this.#send(Frame.Signal, number);
+  }
+
+  resize(rows: number, columns: number): void {
+    this.#send(Frame.Resize, rows, columns);
+  }
+
+  receive(type: Frame, payload: Buffer): void {
+    switch (type) {
+      case Frame.Stdout:
+      case Frame.Stderr: {
+        const stream = type === Frame.Stdout ? "stdout" : "stderr";
+        this.#credit[stream] -= payload.length;
+        if (this.#credit[stream] < -MOST_OVERDRAFT) throw new Error("it sent output without credit");
+        this.onOutput(stream, payload);
+        break;
+      }
+      case Frame.Held:
+        this.#holding.resolve(payload.readUInt32LE(0));
+        break;
+      case Frame.Started:
+        this.#starting.resolve();
+        break;
+      case Frame.Failed:
+        this.#failToStart(new StartError(payload.readUInt32LE(0), payload.readUInt32LE(4)));
+        break;
+      case Frame.InputTaken:
+        this.input.taken(payload.readUInt32LE(0));
+        break;
+      case Frame.InputBroken:
+        this.input.abandon();
+        break;
+      case Frame.Exited:
+        this.#exiting.resolve(payload.readUInt32LE(0));
+        this.channel.forget(this.#id);
+        this.lose(killedAtGate);
+        break;
+      default:
+        throw new Error(`frame ${type} is not about a process`);
+    }
+  }
+
+  lose(error: Error): void {
+    this.#live = false;
+    this.#failToStart(error);
+    this.#exiting.reject(error);
+    this.input.abandon();
+  }
+
+  #failToStart(error: Error): void {
+    this.#holding.reject(error);
+    this.#starting.reject(error);
+  }
+
+  #send(type: Frame, ...fields: (number | Uint8Array)[]): void {
+    if (this.#live) this.channel.send(type, this.#id, ...fields);
+  }
+}
+
+// Made once, because every exit passes it along and few ever use it.
+const killedAtGate = new Error("the command's process was killed before it started");

@@ -1,0 +1,113 @@
+#include "child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int status_fd;
+
+static void report(enum stage stage, int error) {
+  struct child_report report = {stage, error};
+  if (write(status_fd, &report, sizeof report) != sizeof report) _exit(127);
+}
+
+static _Noreturn void fail(enum stage stage) {
+  report(stage, errno);
+  _exit(127);
+}
+
+void close_from(int first) {
+  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+  // Linux before 5.9, and gVisor.
+  for (int fd = first, end = sysconf(_SC_OPEN_MAX); fd < end; fd++) close(fd);
+}
+
+// Afterwards the child has nothing of the init's: neither the channel nor another command's pipes.
+static void keep_only(int fds[CHILD_FDS]) {
+  for (int i = 0; i < CHILD_FDS; i++) {
+    if (fds[i] >= 0 && (fds[i] = fcntl(fds[i], F_DUPFD, CHILD_FDS)) < 0) fail(STAGE_PREPARE);
+  }
+  status_fd = fds[CHILD_STATUS];
+  for (int i = 0; i < CHILD_FDS; i++) {
+    if (fds[i] < 0) close(i);
+    else if (dup3(fds[i], i, i > CHILD_STDERR ? O_CLOEXEC : 0) < 0) fail(STAGE_PREPARE);
+  }
+  status_fd = CHILD_STATUS;
+  close_from(CHILD_FDS);
+}
+
+static void read_command(struct command *command) {
+  struct stat file;
+  if (fstat(CHILD_COMMAND, &file) < 0) fail(STAGE_PREPARE);
+  struct reader reader = {mmap(NULL, file.st_size, PROT_READ, MAP_PRIVATE, CHILD_COMMAND, 0), file.st_size, false};
+  errno = EBADMSG;
+  if (reader.at == MAP_FAILED || !take_command(&reader, command)) fail(STAGE_PREPARE);
+}
+
+// Returns the error if the next place on PATH is worth a try.
+static int try_program(const char *path, const struct command *command) {
+  execve(path, command->argv, command->envp);
+  int error = errno;
+  if (error == ENOENT && access(path, F_OK) == 0) fail(STAGE_INTERPRETER);
+  if (error == ENOENT || error == ENOTDIR || error == EACCES) return error;
+  fail(STAGE_EXEC);
+}
+
+// Not execvp, which hands a file without a #! line to a shell.
+static int search_path(const struct command *command) {
+  const char *name = command->argv[0];
+  if (!*name) return ENOENT;
+  if (strchr(name, '/')) return try_program(name, command);
+  environ = command->envp;
+  int error = ENOENT;
+  for (const char *next = getenv("PATH"); next;) {
+    int length = strcspn(next, ":");
+    char path[PATH_MAX];
+    int size = snprintf(path, sizeof path, "%.*s%s%s", length, next, length ? "/" : "", name);
+    if (size < PATH_MAX && try_program(path, command) == EACCES) error = EACCES;
+    next = next[length] ? next + length + 1 : NULL;
+  }
+  return error;
+}
+
+// Runs in the init's child, under the init's filter and still untraceable, with no rights beyond the command's own.
+void become_command(struct child_plan *plan) {
+  status_fd = plan->fds[CHILD_STATUS];
+  // The child moves itself: that needs no host pid, and on cgroup v1 it skips a machine-wide lock.
+  for (size_t i = 0; i < plan->group_count; i++) {
+    if (write(plan->groups[i], "0", 1) != 1) fail(STAGE_JOIN);
+  }
+  keep_only(plan->fds);
+  sigset_t none;
+  sigemptyset(&none);
+  signal(SIGPIPE, SIG_DFL);
+  if (sigprocmask(SIG_SETMASK, &none, NULL) < 0 || setsid() < 0) fail(STAGE_PREPARE);
+  if (plan->flags & SPAWN_TERMINAL && ioctl(CHILD_STDIN, TIOCSCTTY, 0) < 0) fail(STAGE_PREPARE);
+  // A host that holds the gate measures this process through procfs, which needs it traceable.
+  if (plan->flags & SPAWN_HOST_GATE && prctl(PR_SET_DUMPABLE, 1) < 0) fail(STAGE_PREPARE);
+  report(STAGE_HELD, 0);
+
+  // Only the token opens the gate. Its end means that whoever held it gave up or died.
+  char token;
+  if (read(CHILD_GATE, &token, 1) != 1 || token != GATE_TOKEN) {
+    errno = ECANCELED;
+    fail(STAGE_PREPARE);
+  }
+
+  struct command command;
+  read_command(&command);
+  if (chdir(command.directory) < 0) fail(STAGE_DIRECTORY);
+  if (plan->flags & SPAWN_PROGRAM_FD) fexecve(CHILD_PROGRAM, command.argv, command.envp);
+  else errno = search_path(&command);
+  fail(STAGE_EXEC);
+}

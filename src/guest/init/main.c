@@ -1,0 +1,97 @@
+// Pid 1 of every sandbox. It starts commands, reaps, and carries their streams over one channel. It holds mechanism
+// only: every decision is the host's.
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/sysinfo.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "child.h"
+#include "harden.h"
+#include "probe.h"
+#include "process.h"
+#include "watch.h"
+
+static int child_signals;
+static uint32_t idle_request;
+
+static void send_info(uint32_t id) {
+  struct utsname names;
+  struct sysinfo system;
+  cpu_set_t cpus;
+  if (uname(&names) < 0 || sysinfo(&system) < 0 || sched_getaffinity(0, sizeof cpus, &cpus) < 0) {
+    return channel_send_u32(REPLY, id, errno);
+  }
+  struct {
+    uint32_t error, cpus;
+    uint64_t memory_bytes;
+    char names[sizeof names.release + sizeof names.nodename];
+  } info = {0, CPU_COUNT(&cpus), (uint64_t)system.totalram * system.mem_unit, ""};
+  snprintf(info.names, sizeof info.names, "%s%c%s", names.release, 0, names.nodename);
+  channel_send(REPLY, id, &info, sizeof info);
+}
+
+static void reap(void) {
+  if (processes_reap() && idle_request) {
+    channel_send_u32(REPLY, idle_request, 0);
+    idle_request = 0;
+  }
+}
+
+static void on_frame(enum frame_type type, uint32_t id, struct reader *payload) {
+  switch (type) {
+  case CONFIGURE:
+    channel_send_u32(REPLY, id, harden(payload));
+    break;
+  case INFO:
+    send_info(id);
+    break;
+  case AWAIT_IDLE:
+    idle_request = id;
+    reap();
+    break;
+  case SPAWN:
+    process_spawn(id, payload);
+    break;
+  default:
+    process_handle(type, id, payload);
+  }
+  if (payload->broken) {
+    errno = EBADMSG;
+    die("reading a frame");
+  }
+}
+
+static void on_channel(__attribute__((unused)) void *subject) { channel_receive(on_frame); }
+
+static void on_child_signal(__attribute__((unused)) void *subject) {
+  struct signalfd_siginfo signal;
+  if (read(child_signals, &signal, sizeof signal) > 0) reap();
+}
+
+int main(int argc, char **argv) {
+  if (argc > 1 && strcmp(argv[1], "probe") == 0) return probe(argv + 2);
+
+  // Commands have this process's uid. Undumpable, it cannot be traced, and procfs hides its descriptors.
+  if (prctl(PR_SET_DUMPABLE, 0) < 0) die("becoming untraceable");
+  close_from(DESCRIPTOR_FD + 1);
+  signal(SIGPIPE, SIG_IGN);
+  sigset_t children;
+  sigemptyset(&children);
+  sigaddset(&children, SIGCHLD);
+  sigprocmask(SIG_SETMASK, &children, NULL);
+  if ((child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK)) < 0) die("signalfd");
+
+  for (;;) {
+    processes_watch();
+    watch(child_signals, POLLIN, on_child_signal, NULL);
+    watch(CHANNEL_FD, POLLIN, on_channel, NULL);
+    watch_wait();
+  }
+}

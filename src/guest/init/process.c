@@ -1,0 +1,171 @@
+#include "process.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "child.h"
+#include "watch.h"
+
+static struct process *processes;
+
+static void signal_everyone(int number) {
+  // Outside a pid namespace of our own, -1 would be all of the user's processes.
+  if (getpid() == 1) kill(-1, number);
+}
+
+static void close_controls(struct process *process) {
+  close_fd(&process->gate);
+  close_fd(&process->status);
+  close_fd(&process->command);
+  input_close(&process->input);
+  // As when a window closes, what is left on a terminal is hung up on.
+  if (process->terminal >= 0) close_fd(&process->outputs[0].fd);
+  close_fd(&process->terminal);
+  process->reported = true;
+}
+
+void process_spawn(uint32_t id, struct reader *request) {
+  struct process *process = malloc(sizeof *process);
+  if (!process) die("recording a process");
+  *process = (struct process){
+      .next = processes,
+      .id = id,
+      .gate = -1,
+      .status = -1,
+      .command = -1,
+      .terminal = -1,
+      .input = {.fd = -1, .id = id},
+      .outputs = {{.fd = -1, .id = id, .frame = STDOUT}, {.fd = -1, .id = id, .frame = STDERR}},
+  };
+  processes = process;
+  if (process_fork(process, request)) return;
+  struct child_report report = {STAGE_PREPARE, errno};
+  process->pid = 0;
+  close_controls(process);
+  close_fd(&process->outputs[0].fd);
+  close_fd(&process->outputs[1].fd);
+  channel_send(FAILED, id, &report, sizeof report);
+  channel_send_u32(EXITED, id, W_EXITCODE(127, 0));
+}
+
+// Returns whether there may be more to read.
+static bool read_status(struct process *process) {
+  if (process->status < 0) return false;
+  struct child_report report;
+  ssize_t count = read(process->status, &report, sizeof report);
+  if (count < 0) return false;
+  if (count > 0 && report.stage == STAGE_HELD) {
+    channel_send_u32(HELD, process->id, process->pid);
+    return true;
+  }
+  close_fd(&process->status);
+  if (count > 0) channel_send(FAILED, process->id, &report, sizeof report);
+  // A child that was killed at a closed gate never started.
+  else if (process->gate < 0) channel_send(STARTED, process->id, NULL, 0);
+  return false;
+}
+
+static void on_status(void *process) {
+  while (read_status(process)) {}
+}
+
+static void send_signal(struct process *process, int number) {
+  if (process->pid == 0) return;
+  pid_t foreground = process->terminal >= 0 ? tcgetpgrp(process->terminal) : 0;
+  if (foreground > 1 && foreground != process->pid) {
+    kill(-foreground, number);
+    // A key reaches only the job in the foreground, and not the shell that waits for it.
+    if (number == SIGINT || number == SIGQUIT) return;
+  }
+  // Before its setsid the child leads no group.
+  if (kill(-process->pid, number) < 0) kill(process->pid, number);
+}
+
+void process_handle(enum frame_type type, uint32_t id, struct reader *payload) {
+  if (type == SIGNAL && id == 0) return signal_everyone(take_u32(payload));
+  struct process *process = processes;
+  while (process && (process->id != id || process->reported)) process = process->next;
+  // The host had not yet heard of its end.
+  if (!process) return;
+
+  switch (type) {
+  case COMMAND:
+    // After a short write the child finds the command broken, and says so.
+    if (write(process->command, payload->at, payload->left) < 0) {}
+    return close_fd(&process->command);
+  case RELEASE:
+    if (write(process->gate, &(char){GATE_TOKEN}, 1) == 1) close_fd(&process->gate);
+    return;
+  case SIGNAL:
+    return send_signal(process, take_u32(payload));
+  case RESIZE: {
+    struct winsize size = {0};
+    size.ws_row = take_u32(payload);
+    size.ws_col = take_u32(payload);
+    ioctl(process->terminal, TIOCSWINSZ, &size);
+    return;
+  }
+  case CREDIT: {
+    struct output *output = &process->outputs[take_u32(payload) & 1];
+    output->credit += take_u32(payload);
+    return;
+  }
+  case INPUT:
+    return input_add(&process->input, payload);
+  case INPUT_END:
+    return input_end(&process->input);
+  default:
+    payload->broken = true;
+  }
+}
+
+static void report_exit(struct process *process) {
+  output_finish(&process->outputs[0]);
+  output_finish(&process->outputs[1]);
+  close_controls(process);
+  channel_send_u32(EXITED, process->id, process->wait_status);
+}
+
+bool processes_reap(void) {
+  int status;
+  pid_t pid;
+  while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    struct process *process = processes;
+    while (process && process->pid != pid) process = process->next;
+    // A process that made us its tracer reports its stops too.
+    if (!process || WIFSTOPPED(status)) continue;
+    on_status(process);
+    process->pid = 0;
+    process->wait_status = status;
+    if (process->flags & SPAWN_SWEEP) signal_everyone(SIGKILL);
+  }
+  bool idle = pid < 0;
+  for (struct process *process = processes; process; process = process->next) {
+    // After a sweep, the exit waits for the last process, so that nothing writes or counts after it.
+    if (process->pid == 0 && !process->reported && (idle || !(process->flags & SPAWN_SWEEP))) report_exit(process);
+  }
+  return idle;
+}
+
+void processes_watch(void) {
+  for (struct process **link = &processes, *process; (process = *link);) {
+    if (process->reported && process->outputs[0].fd < 0 && process->outputs[1].fd < 0) {
+      *link = process->next;
+      free(process);
+      continue;
+    }
+    // The status comes first, so that STARTED precedes output.
+    watch(process->status, POLLIN, on_status, process);
+    if (process->status < 0) {
+      output_watch(&process->outputs[0]);
+      output_watch(&process->outputs[1]);
+    }
+    input_watch(&process->input);
+    link = &process->next;
+  }
+}

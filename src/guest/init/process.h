@@ -1,0 +1,25 @@
+// The commands of this sandbox, from fork to the last byte of their output.
+#pragma once
+#include <sys/types.h>
+
+#include "flow.h"
+
+struct process {
+  struct process *next;
+  uint32_t id, flags;
+  pid_t pid; // 0 once it is reaped
+  int wait_status;
+  bool reported;
+  int gate, status, command, terminal;
+  struct input input;
+  struct output outputs[2];
+};
+
+// Makes the descriptors and forks. Returns false with errno set.
+bool process_fork(struct process *process, struct reader *request);
+
+void process_spawn(uint32_t id, struct reader *request);
+void process_handle(enum frame_type type, uint32_t id, struct reader *payload);
+void processes_watch(void);
+// Collects ended children, orphans too. Returns whether none is left.
+bool processes_reap(void);

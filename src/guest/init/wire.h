@@ -1,0 +1,64 @@
+// The frames between the host and the init. frame.ts is the host's copy of this file.
+// A frame is a type (1 byte), an id (4), a payload length (4) and the payload. Numbers are little-endian.
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { HEADER_BYTES = 9, MAX_PAYLOAD = 2 << 20, MAX_CHUNK = 256 << 10, INPUT_WINDOW = 256 << 10 };
+
+enum frame_type {
+  // Requests from the host, each answered by a REPLY under the same id.
+  CONFIGURE = 1, // flags, CPU count, first CPU, filter length, filter, writable paths
+  INFO = 2,      // answered with CPUs, memory bytes (8), kernel release, host name
+  AWAIT_IDLE = 3,
+  // From the host, about the process with that id.
+  SPAWN = 16,   // flags, rows, columns, count of cgroup descriptors
+  COMMAND = 17, // argument count, variable count, directory, arguments, variables
+  RELEASE = 18,
+  SIGNAL = 19, // number; id 0 is every process
+  RESIZE = 20, // rows, columns
+  // From the host, about the streams with that id.
+  CREDIT = 32, // stream, bytes
+  INPUT = 33,
+  INPUT_END = 34,
+  // From the init.
+  REPLY = 64, // errno, then the answer
+  HELD = 65,  // pid
+  STARTED = 66,
+  FAILED = 67, // stage, errno
+  EXITED = 68, // wait status
+  STDOUT = 69,
+  STDERR = 70,
+  INPUT_TAKEN = 71, // bytes
+  INPUT_BROKEN = 72,
+};
+
+enum { CONFIGURE_LANDLOCK = 1 };
+enum { SPAWN_STDIN = 1, SPAWN_TERMINAL = 2, SPAWN_SWEEP = 4, SPAWN_HOST_GATE = 8, SPAWN_PROGRAM_FD = 16 };
+enum stage { STAGE_HELD, STAGE_PREPARE, STAGE_JOIN, STAGE_DIRECTORY, STAGE_EXEC, STAGE_INTERPRETER };
+enum { GATE_TOKEN = 'G' };
+
+// Reads a payload front to back. Reading past its end sets `broken` and gives zeros and empty strings.
+struct reader {
+  const uint8_t *at;
+  size_t left;
+  bool broken;
+};
+
+uint32_t take_u32(struct reader *reader);
+const uint8_t *take_bytes(struct reader *reader, size_t count);
+const char *take_string(struct reader *reader);
+
+struct command {
+  const char *directory;
+  char **argv; // One allocation, which also holds envp.
+  char **envp;
+};
+
+bool take_command(struct reader *reader, struct command *command);
+
+typedef void frame_handler(enum frame_type type, uint32_t id, struct reader *payload);
+
+// Hands over each whole frame in `bytes`. Returns how many bytes that used, or -1 for an oversized frame.
+ptrdiff_t split_frames(const uint8_t *bytes, size_t size, frame_handler *handle);

@@ -1,0 +1,16 @@
+import { accessSync, constants } from "node:fs";
+import { isAbsolute, join } from "node:path";
+
+/** The first executable of that name on PATH. Relative entries are skipped: the directory may be a workspace. */
+export function findProgram(name: string): string | undefined {
+  const directories = [...(process.env.PATH ?? "").split(":"), "/usr/bin", "/usr/sbin", "/bin", "/sbin"];
+  const candidates = isAbsolute(name) ? [name] : directories.filter(isAbsolute).map((path) => join(path, name));
+  return candidates.find((path) => {
+    try {
+      accessSync(path, constants.X_OK);
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}

@@ -1,0 +1,25 @@
+import { readFileSync } from "node:fs";
+
+export interface Mount {
+  /** The directory of its filesystem that it shows. */
+  root: string;
+  mountPoint: string;
+  type: string;
+  /** The filesystem's own options. */
+  options: string[];
+}
+
+const unescapePath = (path = ""): string =>
+  path.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
+
+/** This process's mounts, in the order in which they were made. */
+export function readMounts(): Mount[] {
+  return readFileSync("/proc/self/mountinfo", "utf8")
+    .trimEnd()
+    .split("\n")
+    .map((line) => {
+      const fields = line.split(" ");
+      const [type = "", , options = ""] = fields.slice(fields.indexOf("-") + 1);
+      return { root: unescapePath(fields[3]), mountPoint: unescapePath(fields[4]), type, options: options.split(",") };
+    });
+}

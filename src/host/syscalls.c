@@ -1,0 +1,128 @@
+// The system calls that Node lacks. Each returns a negative errno on failure; syscalls.ts gives them types and errors.
+#include <errno.h>
+#include <fcntl.h>
+#include <node_api.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MOST_ARGUMENTS = 3, MOST_FDS = 16 };
+
+// Every argument is a typed array, so nothing needs converting or freeing.
+struct span {
+  void *data;
+  size_t length;
+};
+
+typedef int system_call(struct span *arguments);
+
+static int result_of(int result) { return result < 0 ? -errno : result; }
+
+static char **split_strings(struct span packed) {
+  char *text = packed.data;
+  size_t count = 0;
+  for (size_t i = 0; i < packed.length; i++) count += text[i] == 0;
+  char **strings = calloc(count + 1, sizeof *strings);
+  for (size_t i = 0; strings && i < count; i++, text += strlen(text) + 1) strings[i] = text;
+  return strings;
+}
+
+// posix_spawn shares the parent's memory until exec, so unlike Node's fork its cost does not grow with the heap.
+// The child gets a session of its own and default signal handling, and `fds` as descriptors 0, 1, 2 and so on.
+static int spawn(struct span *arguments) {
+  int *fds = arguments[2].data, count = arguments[2].length;
+  if (count > MOST_FDS) return -EINVAL;
+  int spare = count;
+  for (int i = 0; i < count; i++) spare = fds[i] >= spare ? fds[i] + 1 : spare;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int error = 0;
+  // A low descriptor is moved away first, or an earlier one could land on it.
+  for (int i = 0; i < count && !error; i++) {
+    if (fds[i] < count) error = posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+  }
+  for (int i = 0; i < count && !error; i++) {
+    error = posix_spawn_file_actions_adddup2(&actions, fds[i] < count ? spare + i : fds[i], i);
+    if (!error && fds[i] < count) error = posix_spawn_file_actions_addclose(&actions, spare + i);
+  }
+
+  sigset_t all, none;
+  sigfillset(&all);
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+
+  char **argv = split_strings(arguments[0]), **envp = split_strings(arguments[1]);
+  pid_t pid = 0;
+  if (!error) error = argv && envp && argv[0] ? posix_spawn(&pid, argv[0], &actions, &attributes, argv, envp) : EINVAL;
+  free(argv);
+  free(envp);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error ? -error : pid;
+}
+
+// Takes a pid, and leaves its wait status in its place. Returns 0 while it runs.
+static int reap(struct span *arguments) {
+  int *slot = arguments[0].data;
+  return result_of(waitpid(*slot, slot, WNOHANG));
+}
+
+static int socket_pair(struct span *arguments) {
+  return result_of(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, arguments[0].data));
+}
+
+static int make_pipe(struct span *arguments) { return result_of(pipe2(arguments[0].data, O_CLOEXEC)); }
+
+// Takes the socket, then the descriptors to send over it.
+static int send_fds(struct span *arguments) {
+  int *fds = arguments[0].data;
+  if (arguments[0].length < 2 || arguments[0].length > MOST_FDS) return -EINVAL;
+  size_t size = (arguments[0].length - 1) * sizeof(int);
+  union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(MOST_FDS * sizeof(int))];
+  } control = {.header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+  memcpy(CMSG_DATA(&control.header), fds + 1, size);
+  struct iovec byte = {"", 1};
+  struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = CMSG_SPACE(size)};
+  return result_of(sendmsg(fds[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL));
+}
+
+static napi_value invoke(napi_env env, napi_callback_info info) {
+  napi_value values[MOST_ARGUMENTS], result;
+  size_t count = MOST_ARGUMENTS;
+  void *call;
+  struct span arguments[MOST_ARGUMENTS] = {0};
+  napi_get_cb_info(env, info, &count, values, NULL, &call);
+  for (size_t i = 0; i < count && i < MOST_ARGUMENTS; i++) {
+    if (napi_get_typedarray_info(env, values[i], NULL, &arguments[i].length, &arguments[i].data, NULL, NULL) != napi_ok) {
+      napi_throw_type_error(env, NULL, "a system call takes typed arrays");
+      return NULL;
+    }
+  }
+  napi_create_int32(env, ((system_call *)call)(arguments), &result);
+  return result;
+}
+
+NAPI_MODULE_INIT() {
+  static const struct {
+    const char *name;
+    system_call *call;
+  } calls[] = {
+      {"spawn", spawn}, {"reap", reap}, {"socketPair", socket_pair}, {"pipe", make_pipe}, {"sendFds", send_fds},
+  };
+  for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+    napi_value function;
+    napi_create_function(env, calls[i].name, NAPI_AUTO_LENGTH, invoke, calls[i].call, &function);
+    napi_set_named_property(env, exports, calls[i].name, function);
+  }
+  return exports;
+}

@@ -1,0 +1,51 @@
+import { createRequire } from "node:module";
+import { getSystemErrorName } from "node:util";
+import { packagePath } from "./installation.js";
+
+type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds";
+type Addon = Record<CallName, (...spans: (Uint8Array | Int32Array)[]) => number>;
+
+let addon: Addon | undefined;
+
+function call(name: CallName, ...spans: (Uint8Array | Int32Array)[]): number {
+  addon ??= createRequire(import.meta.url)(packagePath("dist/native/syscalls.node")) as Addon;
+  const result = addon[name](...spans);
+  if (result >= 0) return result;
+  const code = getSystemErrorName(result);
+  throw Object.assign(new Error(`${name} failed: ${code}`), { code });
+}
+
+/** Strings as C has them, each ending in NUL. */
+export function packStrings(strings: readonly string[]): Buffer {
+  if (strings.some((text) => text.includes("\0"))) throw new Error("a string for the kernel holds a NUL");
+  return Buffer.from(strings.map((text) => `${text}\0`).join(""));
+}
+
+/** Starts a program by its full path, without forking this process, and gives its pid. The caller must `reap` it. */
+export function spawnProcess(argv: readonly string[], env: readonly string[], fds: readonly number[]): number {
+  return call("spawn", packStrings(argv), packStrings(env), Int32Array.from(fds));
+}
+
+/** The wait status of a process from `spawnProcess`, or nothing while it runs. */
+export function reap(pid: number): number | undefined {
+  const slot = Int32Array.of(pid);
+  return call("reap", slot) === 0 ? undefined : slot[0];
+}
+
+function twoEnds(name: "socketPair" | "pipe"): [number, number] {
+  const ends = new Int32Array(2);
+  call(name, ends);
+  return [...ends] as [number, number];
+}
+
+export function socketPair(): [number, number] {
+  return twoEnds("socketPair");
+}
+
+export function pipe(): [read: number, write: number] {
+  return twoEnds("pipe");
+}
+
+export function sendFds(socket: number, fds: readonly number[]): void {
+  call("sendFds", Int32Array.of(socket, ...fds));
+}
