@@ -44,7 +44,7 @@ async function start({ stateDir, socket, settings, log }: DaemonOptions): Promis
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
   // First, because its lock is what makes the leftovers in the directory ours to remove.
   const plane = new ControlPlane(join(stateDir, "cordon.db"), settings, log);
-  const services = new Services(plane, stateDir);
+  const services = new Services(plane, { stateDir, socket });
   const rpcs = new RpcHandler(plane, (router) => routes(router, services));
   const server = new CleartextServer((request, response) => rpcs.handle(operator, request, response));
 

@@ -1,35 +1,62 @@
+import { realpathSync } from "node:fs";
 import { type DescMethod, getOption } from "@bufbuild/protobuf";
 import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
+import { Execs } from "../exec/execs.js";
+import { OneShots } from "../exec/one-shots.js";
+import { Sessions } from "../exec/sessions.js";
 import { Files } from "../files/files.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
-import { RefusalCode, refuse } from "../refusal/refusal-error.js";
+import { Machine } from "../machine/machine.js";
+import { Sampler } from "../metrics/sampler.js";
+import { RefusalCode, refusal, refuse } from "../refusal/refusal-error.js";
+import { Sandboxes } from "../sandbox/sandboxes.js";
 import { WorkspaceStorage } from "../workspace/storage/workspace-storage.js";
 import { Workspaces } from "../workspace/workspaces.js";
+import type { DaemonPaths } from "./daemon-paths.js";
 
 /** The nouns of one daemon, and the order in which they start and stop. */
 export class Services {
   readonly storage: WorkspaceStorage;
   readonly workspaces: Workspaces;
   readonly files: Files;
+  readonly machine: Machine;
+  readonly sandboxes: Sandboxes;
+  readonly execs: Execs;
+  readonly sessions: Sessions;
+  readonly sampler: Sampler;
+  readonly #oneShots: OneShots;
   readonly #takesWork = new Map<DescMethod, boolean>();
   #stopping = false;
 
   constructor(
     readonly plane: ControlPlane,
-    stateDir: string,
+    { stateDir, socket }: DaemonPaths,
   ) {
     this.storage = new WorkspaceStorage(stateDir, plane.settings.diskReserveBytes);
     this.storage.disk.onError = (err) => plane.log.error({ err }, "cannot watch the disk");
     plane.store.makeRoom = () => this.storage.disk.makeRoom();
     this.workspaces = new Workspaces(plane, this.storage);
     this.files = new Files(plane, this.workspaces, this.storage);
+    this.machine = new Machine(stateDir, () => this.storage.probe());
+    const hidden = (): string[] => [stateDir, socket].map((path) => realpathSync(path));
+    this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
+    this.#oneShots = new OneShots(this.machine, this.workspaces, plane.log);
+    this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });
+    this.sessions = new Sessions(plane, this.execs);
+    this.sampler = new Sampler(this);
+    this.files.workspaceOf = (caller, id) => this.sandboxes.get(caller, id).workspace;
+    this.storage.disk.running = () => this.execs.running();
     plane.ledger.admit = (method) => this.#admit(method);
   }
 
   /** Clears up after the last daemon. No request is served before this has ended. */
   async start(): Promise<void> {
+    // First, so that nothing of the last daemon's still writes to what is recovered next.
+    await this.machine.start();
     this.plane.ledger.recover();
+    this.execs.recover();
     await this.workspaces.recover();
+    await this.sandboxes.recover();
     this.plane.start();
   }
 
@@ -37,12 +64,17 @@ export class Services {
   async drain(graceOver: Promise<void>): Promise<void> {
     this.#stopping = true;
     this.plane.leases.stop();
+    const reason = refusal(RefusalCode.DAEMON_STOPPING, "the daemon was told to stop; run this again once it is back");
+    this.execs.stopTaking(reason);
     await Promise.race([this.plane.ledger.settled(), graceOver]);
+    await Promise.all([this.execs.endAll(reason), this.sandboxes.endAll(reason)]);
   }
 
   /** Releases what the host lent. No call is open any more. */
   async close(): Promise<void> {
+    await this.#oneShots.clear();
     await this.workspaces.stop();
+    await this.machine.close();
     await this.storage.stop();
   }
 

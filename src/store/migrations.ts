@@ -60,5 +60,62 @@ export const migrations: readonly string[] = [
   ) STRICT;
   CREATE INDEX workspaces_by_caller ON workspaces (caller, id);
   CREATE INDEX workspaces_by_state ON workspaces (state, caller, id);
+
+  CREATE TABLE sandboxes (
+    id TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    operation TEXT NOT NULL,
+    ended_at INTEGER
+  ) STRICT;
+  CREATE INDEX sandboxes_by_caller ON sandboxes (caller, id);
+  CREATE INDEX sandboxes_by_state ON sandboxes (state, caller, id);
+  CREATE INDEX sandboxes_by_end ON sandboxes (ended_at) WHERE ended_at IS NOT NULL;
+
+  CREATE TABLE execs (
+    id TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    workspace TEXT NOT NULL,
+    sandbox TEXT NOT NULL,
+    ended_at INTEGER,
+    record BLOB NOT NULL
+  ) STRICT;
+  CREATE INDEX execs_by_caller ON execs (caller, id);
+  CREATE INDEX execs_by_state ON execs (state, caller, id);
+  CREATE INDEX execs_by_workspace ON execs (workspace, caller, id);
+  CREATE INDEX execs_by_sandbox ON execs (sandbox, caller, id);
+  CREATE INDEX execs_by_end ON execs (ended_at) WHERE ended_at IS NOT NULL;
+
+  -- The head and tail of each stream, joined. The exec's record says where the join is.
+  CREATE TABLE outputs (
+    position INTEGER PRIMARY KEY,
+    exec TEXT NOT NULL UNIQUE,
+    stdout BLOB NOT NULL,
+    stderr BLOB NOT NULL
+  ) STRICT;
+
+  -- What the ended execs take, so that retention never has to add it up.
+  CREATE TABLE exec_totals (
+    execs INTEGER NOT NULL,
+    record_bytes INTEGER NOT NULL,
+    output_bytes INTEGER NOT NULL
+  ) STRICT;
+  INSERT INTO exec_totals VALUES (0, 0, 0);
+  CREATE TRIGGER exec_changed AFTER UPDATE ON execs WHEN new.ended_at IS NOT NULL BEGIN
+    UPDATE exec_totals SET
+      execs = execs + (old.ended_at IS NULL),
+      record_bytes = record_bytes + length(new.record) - iif(old.ended_at IS NULL, 0, length(old.record));
+  END;
+  CREATE TRIGGER exec_removed AFTER DELETE ON execs WHEN old.ended_at IS NOT NULL BEGIN
+    UPDATE exec_totals SET execs = execs - 1, record_bytes = record_bytes - length(old.record);
+  END;
+  CREATE TRIGGER output_added AFTER INSERT ON outputs BEGIN
+    UPDATE exec_totals SET output_bytes = output_bytes + length(new.stdout) + length(new.stderr);
+  END;
+  CREATE TRIGGER output_removed AFTER DELETE ON outputs BEGIN
+    UPDATE exec_totals SET output_bytes = output_bytes - length(old.stdout) - length(old.stderr);
+  END;
   `,
 ];

@@ -1,0 +1,101 @@
+import type { Logger } from "pino";
+import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
+import type { Enclosure } from "../confinement/adapter.js";
+import { Command, type HoldOptions } from "../confinement/command/command.js";
+import type { Profile } from "../confinement/profile.js";
+import type { Machine } from "../machine/machine.js";
+import type { Caller } from "../store/caller.js";
+import type { Workspaces } from "../workspace/workspaces.js";
+import { numberOf, type Occupant, type Place, type Places } from "./place.js";
+import { Spares } from "./spares.js";
+
+const DEFAULTS = { timeoutMs: 30_000, cpuMillis: 30_000, memoryBytes: 256 * 1024 * 1024, processes: 64 };
+
+/** Gives each exec on a workspace a sandbox of its own, which ends with it. */
+export class OneShots implements Places {
+  readonly #spares = new Spares({
+    build: (workspace, profile) => this.#build(workspace, profile),
+    discard: ({ enclosure }) => this.#close(enclosure),
+  });
+  /** Every sandbox that is not yet gone, with its workspace. */
+  readonly #open = new Map<Enclosure, string>();
+  #opened = 0;
+
+  constructor(
+    private readonly machine: Machine,
+    private readonly workspaces: Workspaces,
+    private readonly log: Logger,
+  ) {
+    workspaces.onRemoval((workspace) => this.clear(workspace));
+  }
+
+  async reserve(caller: Caller, request: ExecRequest, _waited: boolean, occupant: Occupant): Promise<Place> {
+    const { workspace } = request;
+    const held = this.workspaces.hold(caller, workspace, (reason) => {
+      occupant.end(reason);
+      return occupant.settled;
+    });
+    const profile: Profile = {
+      backend: request.backend || Backend.LINUX,
+      image: request.image || undefined,
+      workspace: held.path,
+      workspaceIsPrivate: true,
+      shares: [],
+      limits: {
+        memoryBytes: numberOf(request.memoryBytes) ?? DEFAULTS.memoryBytes,
+        processes: request.processes ?? DEFAULTS.processes,
+      },
+      lasting: false,
+    };
+    await this.machine.admit(profile, request.tty).catch((error) => {
+      held.release();
+      throw error;
+    });
+    let command: Command | undefined;
+    return {
+      workspace,
+      backend: profile.backend,
+      limits: profile.limits,
+      bounds: {
+        timeoutMs: numberOf(request.timeoutMs) ?? DEFAULTS.timeoutMs,
+        cpuMillis: numberOf(request.cpuMillis) ?? DEFAULTS.cpuMillis,
+      },
+      hold: async (options) => {
+        // A spare's process already has its stdio.
+        const plain = !options.stdin && !options.terminal;
+        command = await (plain ? this.#spares.take(workspace, profile) : this.#build(workspace, profile, options));
+        return command;
+      },
+      leave: () => {
+        held.release();
+        // Its processes are gone. Taking the namespaces down can wait until the answer is out.
+        const enclosure = command?.enclosure;
+        if (enclosure) setImmediate(() => this.#close(enclosure));
+      },
+    };
+  }
+
+  /** Resolves when no sandbox has the workspace mounted any more, or, without one, when none is left. */
+  async clear(workspace?: string): Promise<void> {
+    await this.#spares.clear(workspace);
+    const open = [...this.#open].filter(([, mounted]) => workspace === undefined || mounted === workspace);
+    await Promise.all(open.map(([enclosure]) => this.#close(enclosure)));
+  }
+
+  async #build(workspace: string, profile: Profile, options?: HoldOptions): Promise<Command> {
+    const enclosure = await this.machine.open(profile, `exec-${++this.#opened}`);
+    this.#open.set(enclosure, workspace);
+    try {
+      return await Command.hold(enclosure, options);
+    } catch (error) {
+      await this.#close(enclosure);
+      throw error;
+    }
+  }
+
+  async #close(enclosure: Enclosure): Promise<void> {
+    await enclosure.close().catch((err: unknown) => this.log.error({ err }, "cannot take down a sandbox"));
+    this.#open.delete(enclosure);
+  }
+}

@@ -1,0 +1,44 @@
+import { type LiveOutput, RECONNECT_MS } from "./live-output.js";
+
+/** Output that was sent whole is kept only in case the connection lost its end, so it gives way first. */
+const MOST_SENT_BYTES = 32 * 1024 * 1024;
+const CHECK_MS = 1000;
+
+interface Kept {
+  output: LiveOutput;
+  bytes: number;
+  /** When it was last seen to be owed to its starter, or else when the command ended. */
+  since: number;
+}
+
+/** The output of execs that have just ended, where it holds more than their records do, for a reconnect. */
+export class RecentOutput {
+  readonly #kept = new Map<string, Kept>();
+  #timer: NodeJS.Timeout | undefined;
+
+  keep(id: string, output: LiveOutput): void {
+    this.#kept.set(id, { output, bytes: output.memoryBytes, since: performance.now() });
+    this.#timer ??= setInterval(() => this.#trim(), CHECK_MS).unref();
+    this.#trim();
+  }
+
+  find(id: string): LiveOutput | undefined {
+    return this.#kept.get(id)?.output;
+  }
+
+  #trim(): void {
+    const now = performance.now();
+    let sentBytes = 0;
+    for (const [id, kept] of [...this.#kept].reverse()) {
+      if (kept.output.isOwed) {
+        kept.since = now;
+        continue;
+      }
+      sentBytes += kept.bytes;
+      if (sentBytes > MOST_SENT_BYTES || now - kept.since > RECONNECT_MS) this.#kept.delete(id);
+    }
+    if (this.#kept.size > 0) return;
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+  }
+}

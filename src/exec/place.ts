@@ -1,0 +1,38 @@
+import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import type { Bounds } from "../confinement/command/bounds.js";
+import type { Command, HoldOptions } from "../confinement/command/command.js";
+import type { GroupLimits } from "../confinement/profile.js";
+import type { Caller } from "../store/caller.js";
+
+/** What a place can do to the exec in it. */
+export interface Occupant {
+  readonly hasTerminal: boolean;
+  /** Resolves once its end is recorded. */
+  readonly settled: Promise<void>;
+  /** Kills its tree. */
+  end(reason: Refusal): void;
+  /** Says why it is about to be asked to end. */
+  warn(reason: Refusal): void;
+  hangUp(): void;
+}
+
+/** Where one exec runs, reserved for it: a sandbox of its own on a workspace, or a lasting one. */
+export interface Place {
+  readonly workspace: string;
+  readonly backend: Backend;
+  readonly limits: GroupLimits;
+  readonly bounds: Bounds;
+  hold(options: HoldOptions): Promise<Command>;
+  /** Called once, when the exec has ended or was not started. */
+  leave(): void;
+}
+
+export interface Places {
+  /** Refuses what cannot run there. `waited` is whether the caller waits for the end. */
+  reserve(caller: Caller, request: ExecRequest, waited: boolean, occupant: Occupant): Promise<Place>;
+}
+
+export const numberOf = (value: bigint | undefined): number | undefined =>
+  value === undefined ? undefined : Number(value);

@@ -1,0 +1,54 @@
+import { existsSync, mkdirSync, readFileSync, realpathSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { Site } from "../confinement/adapter.js";
+import { Cgroup, type GroupPaths } from "../confinement/cgroup/cgroup.js";
+import { V1, V2 } from "../confinement/cgroup/dialect.js";
+import { ownGroup } from "../confinement/cgroup/owned-group.js";
+import { Obstacle } from "../confinement/obstacle.js";
+import { removeTree } from "../host/tree/remove-tree.js";
+
+export interface DaemonSite extends Site {
+  /** Ends whatever still runs, and removes the group and the scratch directory. */
+  release(): Promise<void>;
+}
+
+/** Which group a daemon made. Written before the group is, so that the next daemon can find it after a crash. */
+interface GroupNote {
+  boot: string;
+  version: 1 | 2;
+  paths: GroupPaths;
+}
+
+const bootId = (): string => readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+
+/** Proves the last daemon's groups empty by removing them: the kernel removes no other kind. */
+async function clearLeftovers(scratch: string, notePath: string): Promise<void> {
+  const text = existsSync(notePath) ? readFileSync(notePath, "utf8") : "";
+  // After a power cut the note may be cut short, but no group outlasts the boot that it names.
+  if (text.includes(bootId())) {
+    const { version, paths } = JSON.parse(text) as GroupNote;
+    await new Cgroup(version === 1 ? V1 : V2, paths).destroy();
+  }
+  await removeTree(scratch);
+}
+
+/** The daemon's cgroup and scratch directory, with nothing left in them of the daemon before. */
+export async function openDaemonSite(stateDir: string): Promise<DaemonSite> {
+  const scratch = join(realpathSync(stateDir), "cordon.run");
+  const notePath = join(scratch, "cgroup.json");
+  await clearLeftovers(scratch, notePath);
+  mkdirSync(scratch, { mode: 0o700 });
+  const owned = await ownGroup("cordon", "CORDON_CGROUP_ROOT", ({ dialect, paths }) => {
+    const note: GroupNote = { boot: bootId(), version: dialect.version, paths };
+    writeFileSync(`${notePath}.new`, JSON.stringify(note));
+    renameSync(`${notePath}.new`, notePath);
+  });
+  return {
+    scratch,
+    group: owned instanceof Obstacle ? owned : owned.group,
+    async release() {
+      if (!(owned instanceof Obstacle)) await owned.release();
+      await removeTree(scratch);
+    },
+  };
+}

@@ -1,0 +1,92 @@
+import { Signal, type Usage } from "../../gen/es/cordon/v1/command_pb.js";
+import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import type { Enclosure } from "../confinement/adapter.js";
+import { Command } from "../confinement/command/command.js";
+import { usageOf } from "../confinement/command/usage-of.js";
+import { numberOf, type Occupant, type Place } from "../exec/place.js";
+import { deferred, settlesWithin } from "../host/deferred.js";
+
+const WAITED_TIMEOUT_MS = 10 * 60 * 1000;
+const KILL_PATIENCE_MS = 10_000;
+const MOST_RESERVED = { memoryBytes: 32 * 1024 * 1024, processes: 32 };
+
+/** No one exec gets all of a sandbox, so that after a flood there is still room for the exec that ends it. */
+function execLimit(asked: number | undefined, whole: number, mostReserved: number): { limit: number; own: boolean } {
+  const most = whole - Math.min(mostReserved, Math.floor(whole / 16));
+  return asked !== undefined && asked <= most ? { limit: asked, own: true } : { limit: most, own: false };
+}
+
+/** An open lasting sandbox and the execs in it. */
+export class LiveSandbox {
+  readonly #occupants = new Set<Occupant>();
+  readonly #openedAt = performance.now();
+  readonly #graceOver = deferred();
+  readonly #graceTimers: NodeJS.Timeout[] = [];
+  #halting: Promise<Usage> | undefined;
+
+  constructor(
+    readonly enclosure: Enclosure,
+    private readonly workspace: string,
+  ) {}
+
+  get takesExecs(): boolean {
+    return !this.#halting && this.enclosure.guest.channel.isOpen;
+  }
+
+  place(request: ExecRequest, waited: boolean, occupant: Occupant): Place {
+    const { backend, limits } = this.enclosure.profile;
+    const memory = execLimit(numberOf(request.memoryBytes), limits.memoryBytes ?? 0, MOST_RESERVED.memoryBytes);
+    const processes = execLimit(request.processes, limits.processes ?? 0, MOST_RESERVED.processes);
+    this.#occupants.add(occupant);
+    void occupant.settled.then(() => this.#occupants.delete(occupant));
+    return {
+      workspace: this.workspace,
+      backend,
+      limits: { memoryBytes: memory.limit, processes: processes.limit },
+      bounds: {
+        timeoutMs: numberOf(request.timeoutMs) ?? (waited ? WAITED_TIMEOUT_MS : undefined),
+        cpuMillis: numberOf(request.cpuMillis),
+        cures: {
+          memory: memory.own ? undefined : "create the sandbox with more --memory-mb",
+          processes: processes.own ? undefined : "create the sandbox with more --processes",
+        },
+      },
+      hold: (options) => Command.hold(this.enclosure, options),
+      leave: () => {},
+    };
+  }
+
+  async usage(when: "live" | "final"): Promise<Usage> {
+    // A sandbox that was lost may have taken its counters with it.
+    const counters = await this.enclosure.whole.counters().catch(() => ({}));
+    return usageOf(counters, performance.now() - this.#openedAt, when);
+  }
+
+  /** Ends every process and closes the sandbox. A later call can shorten the grace, and keeps the first reason. */
+  halt(reason: Refusal, graceMs: number): Promise<Usage> {
+    this.#graceTimers.push(setTimeout(this.#graceOver.resolve, graceMs).unref());
+    this.#halting ??= this.#halt(reason, graceMs > 0);
+    return this.#halting;
+  }
+
+  async #halt(reason: Refusal, ask: boolean): Promise<Usage> {
+    const { guest } = this.enclosure;
+    const occupants = [...this.#occupants];
+    for (const occupant of occupants) occupant.warn(reason);
+    if (ask) {
+      guest.signalAll(Signal.TERM);
+      // An interactive shell ignores TERM, and a stopped process cannot act on it.
+      for (const occupant of occupants) if (occupant.hasTerminal) occupant.hangUp();
+      guest.signalAll(Signal.CONT);
+      await Promise.race([guest.idle().catch(() => {}), this.#graceOver.promise]);
+    }
+    for (const timer of this.#graceTimers) clearTimeout(timer);
+    guest.signalAll(Signal.KILL);
+    await settlesWithin(Promise.all([guest.idle(), ...occupants.map(({ settled }) => settled)]), KILL_PATIENCE_MS);
+    const usage = await this.usage("final");
+    await this.enclosure.close();
+    await Promise.all(occupants.map(({ settled }) => settled));
+    return usage;
+  }
+}
