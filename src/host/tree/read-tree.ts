@@ -17,7 +17,7 @@ export interface ReadOptions {
   readonly compact: boolean;
 }
 
-export const CHUNK_BYTES = 256 * 1024;
+export const CHUNK_BYTES = 1024 * 1024;
 
 const readLater = promisify(read);
 
