@@ -4,6 +4,7 @@ import { type Verb, verbName } from "./verb.js";
 /** The verbs that are no single RPC. One with the path of a generated verb replaces it. */
 const HANDWRITTEN_VERBS: Verb[] = [
   { path: "serve", load: async () => (await import("./commands/serve.js")).ServeCommand },
+  { path: "doctor", load: async () => (await import("./commands/doctor.js")).DoctorCommand },
   { path: "events", load: async () => (await import("./commands/events.js")).EventsCommand },
   { path: "run", load: async () => (await import("./commands/run.js")).RunCommand },
   { path: "machine", load: async () => (await import("./commands/machine.js")).MachineCommand },

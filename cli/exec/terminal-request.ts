@@ -9,9 +9,7 @@ export function terminalSize({ stdout, stderr }: BaseContext): TerminalSize | un
   return screen && create(TerminalSizeSchema, { rows: screen.rows, columns: screen.columns });
 }
 
-/** A request for a terminal gets the caller's size, and a `TERM`, without which full-screen programs do not run. */
+/** A request for a terminal gets the caller's size. */
 export function withTerminal(request: ExecRequest, context: BaseContext): ExecRequest {
-  if (!request.tty) return request;
-  // Not the caller's own TERM: the sandbox may lack its description, and every common terminal speaks this one.
-  return { ...request, size: terminalSize(context), env: { TERM: "xterm-256color", ...request.env } };
+  return request.tty ? { ...request, size: terminalSize(context) } : request;
 }
