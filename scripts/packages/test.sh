@@ -9,4 +9,4 @@ need 'has vim' vim vim-enhanced vim vim
 need 'has mke2fs' e2fsprogs e2fsprogs e2fsprogs e2fsprogs
 need 'has setpriv' util-linux util-linux util-linux util-linux
 need '/usr/bin/python3 -c "import grpc"' python3-grpcio python3-grpcio python-grpcio python3-grpcio
-need '/usr/bin/python3 -c "import grpc_tools"' python3-grpc-tools python3-grpcio-tools python-grpcio-tools python3-grpcio-tools
+need '/usr/bin/python3 -c "import google.protobuf"' python3-protobuf python3-protobuf python-protobuf python3-protobuf

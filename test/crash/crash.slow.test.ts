@@ -1,0 +1,147 @@
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import Database from "better-sqlite3";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
+import { FileService } from "../../gen/es/cordon/v1/file_pb.js";
+import { OperationState } from "../../gen/es/cordon/v1/operation_pb.js";
+import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { startDaemon, type TestDaemon } from "../support/daemon.js";
+import { canMount } from "../support/small-filesystem.js";
+import { leftovers } from "./leftovers.js";
+import { MixedLoad } from "./mixed-load.js";
+
+const SEED = Number(process.env.CRASH_SEED ?? 1);
+const KILLS = Number(process.env.CRASH_KILLS ?? 100);
+const CLIENTS = 6;
+const PATIENT = { timeout: 30_000 };
+
+/** The seed fixes the delays and each client's choices. How they interleave is the scheduler's. */
+function randomNumbers(stream: number): () => number {
+  const numbers = fc.sample(fc.noBias(fc.nat(9999)), { seed: SEED * 100 + stream, numRuns: 10_000 });
+  let next = 0;
+  return () => numbers[next++ % numbers.length] / 10_000;
+}
+
+async function listAll(list, key: string, request = {}) {
+  const all = [];
+  let cursor = "";
+  do {
+    const page = await list({ ...request, cursor, limit: 1000 });
+    all.push(...page[key]);
+    cursor = page.nextCursor;
+  } while (cursor);
+  return all;
+}
+
+const repeated = (values: string[]) =>
+  values.toSorted().filter((value, index, all) => value && value === all[index - 1]);
+
+async function killRepeatedly(daemon: TestDaemon, pids: number[], isOver: () => boolean) {
+  const random = randomNumbers(0);
+  let startMs = 0;
+  for (let kill = 0; kill < KILLS && !isOver(); kill++) {
+    await sleep(random() * 700);
+    await daemon.kill();
+    // With no daemon to clear up, its sandboxes must die by themselves.
+    await expect.poll(() => leftovers(daemon.stateDir, pids).processes, PATIENT).toEqual([]);
+    // Now and then the next one is killed as well, in the middle of its recovery.
+    if (random() < 0.2) {
+      const starting = daemon.start().catch(() => {});
+      pids.push(daemon.pid);
+      await sleep((0.5 + random() / 2) * startMs);
+      await Promise.all([daemon.kill(), starting]);
+    }
+    const began = performance.now();
+    await daemon.start();
+    startMs = performance.now() - began;
+    pids.push(daemon.pid);
+  }
+}
+
+async function expectEachEffectOnce(daemon: TestDaemon, load: MixedLoad) {
+  const read = async (workspace: string, path: string) =>
+    Buffer.from((await daemon.client(FileService).readFile({ workspace, path })).content).toString();
+  const lines = (await read(load.shared, "ran")).trim().split("\n");
+  expect(repeated(lines)).toEqual([]);
+  expect(lines).toEqual(expect.arrayContaining([...load.ran]));
+
+  const execs = await listAll(daemon.execs.listExecs, "execs");
+  const sandboxes = await listAll(daemon.sandboxes.listSandboxes, "sandboxes");
+  expect([execs, sandboxes].flatMap((records) => repeated(records.map(({ labels }) => labels.job)))).toEqual([]);
+  expect(execs.filter(({ state }) => state === ExecState.RUNNING || state === ExecState.FAILED)).toEqual([]);
+  expect(sandboxes.filter(({ state }) => state !== SandboxState.STOPPED)).toEqual([]);
+  const exited = execs.filter(({ state }) => state === ExecState.EXITED).map(({ operationId }) => operationId);
+  expect(exited).toEqual(expect.arrayContaining([...load.ran]));
+
+  const expected = [load.shared, ...load.kept.keys()].sort();
+  const listed = async () => (await listAll(daemon.workspaces.listWorkspaces, "workspaces")).map(({ id }) => id).sort();
+  await expect.poll(listed, PATIENT).toEqual(expected);
+  expect(readdirSync(join(daemon.stateDir, "workspaces")).sort()).toEqual(
+    expected.map((id) => expect.stringContaining(id)),
+  );
+  for (const [workspace, { ttlMs, content }] of load.kept) {
+    expect((await daemon.workspaces.getWorkspace({ workspace })).observation?.lease?.ttlMs).toBe(ttlMs);
+    if (content) expect(await read(workspace, "f")).toBe(content);
+  }
+}
+
+async function expectWholeRecords(daemon: TestDaemon, load: MixedLoad) {
+  const events = await daemon.allEvents();
+  expect(events.findIndex((event, index) => event.sequence !== BigInt(index + 1))).toBe(-1);
+  await expect.poll(() => load.followed.length, PATIENT).toBe(events.length);
+  expect(load.followed).toEqual(events);
+  const changes = events.filter(({ kind }) => !kind.startsWith("request."));
+  expect(repeated(changes.map(({ kind, resource, operationId }) => `${kind} ${resource} ${operationId}`))).toEqual([]);
+
+  const logged = new Set(events.map(({ operationId }) => operationId));
+  for (const [operation, told] of load.told) {
+    const { observation } = await daemon.operations.getOperation({ operation });
+    expect(observation?.state, operation).not.toBe(OperationState.RUNNING);
+    // A started exec is acknowledged while its operation still runs, and stopping a stopped sandbox changes nothing.
+    if (!operation.endsWith(".spawn")) expect(observation?.refusal?.code ?? "ok", operation).toBe(told);
+    if (!operation.endsWith(".shutdown") && told === "ok") expect(logged.has(operation), operation).toBe(true);
+  }
+}
+
+test(`${KILLS} kills under load repeat no effect, lose nothing acknowledged and leave nothing (seed ${SEED})`, async () => {
+  await using daemon = await startDaemon();
+  const pids = [daemon.pid];
+  const { workspace } = await daemon.workspaces.createWorkspace({});
+
+  // The control: what is looked for at the end can be seen while it is there.
+  const storage = canMount ? { maxBytes: 1n << 20n } : undefined;
+  const { workspace: control } = await daemon.workspaces.createWorkspace({ storage });
+  await daemon.execs.startExec({ workspace: control, argv: ["sleep", "20"] });
+  const seen = Object.entries(leftovers(daemon.stateDir, pids)).filter(([, found]) => found.length > 0);
+  expect(seen.map(([kind]) => kind)).toEqual(["processes", "groups", ...(canMount ? ["mounts", "loops"] : [])]);
+  await daemon.workspaces.destroyWorkspace({ workspace: control, force: true });
+
+  const load = new MixedLoad(daemon, workspace, canMount);
+  const followed = new AbortController();
+  using _ = { [Symbol.dispose]: () => followed.abort() };
+  void load.follow(followed.signal);
+  const clients = Array.from({ length: CLIENTS }, (_, index) => load.work(`c${index}`, randomNumbers(index + 1)));
+  const all = [killRepeatedly(daemon, pids, () => load.isOver), ...clients];
+  const ending = all.map((part) => part.finally(() => Object.assign(load, { isOver: true })));
+  expect((await Promise.allSettled(ending)).filter(({ status }) => status === "rejected")).toEqual([]);
+
+  const unknown = [...load.told.values()].filter((told) => told === "operation.outcome-unknown").length;
+  console.log(
+    `${pids.length - 1} kills, ${load.told.size} operations, ${unknown} unknown, ${load.ran.size} execs done`,
+  );
+  expect(Math.min(unknown, load.retries, load.ran.size)).toBeGreaterThan(KILLS / 4);
+  await expectEachEffectOnce(daemon, load);
+  await expectWholeRecords(daemon, load);
+
+  expect(await daemon.kill("SIGTERM")).toBe(0);
+  await expect
+    .poll(() => leftovers(daemon.stateDir, pids), PATIENT)
+    .toEqual({ processes: [], groups: [], mounts: [], loops: [] });
+  expect(daemon.log.split("\n").filter((line) => line && !line.startsWith('{"level":30'))).toEqual([]);
+  const store = new Database(join(daemon.stateDir, "cordon.db"));
+  expect(store.pragma("integrity_check", { simple: true })).toBe("ok");
+  store.close();
+});

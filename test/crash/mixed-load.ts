@@ -1,0 +1,130 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ConnectError } from "@connectrpc/connect";
+import type { Event } from "../../gen/es/cordon/v1/event_pb.js";
+import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
+import { FileService } from "../../gen/es/cordon/v1/file_pb.js";
+import { RefusalSchema } from "../../gen/es/cordon/v1/refusal_pb.js";
+import type { TestDaemon } from "../support/daemon.js";
+
+const UNKNOWN = "operation.outcome-unknown";
+const GIVE_UP_MS = 60_000;
+
+/** Clients that retry every call under its operation id, and note what they were told. */
+export class MixedLoad {
+  /** The answer to each operation: `ok`, or a refusal's code. */
+  readonly told = new Map<string, string>();
+  /** The execs that were acknowledged to have exited. Each appends its operation id to the file `ran`. */
+  readonly ran = new Set<string>();
+  /** The workspaces that must exist, with their lease and the content of their file where those are known. */
+  readonly kept = new Map<string, { ttlMs?: bigint; content?: string }>();
+  readonly followed: Event[] = [];
+  retries = 0;
+  isOver = false;
+
+  constructor(
+    private readonly daemon: TestDaemon,
+    readonly shared: string,
+    private readonly hasQuotas: boolean,
+  ) {}
+
+  async work(name: string, random: () => number): Promise<void> {
+    const jobs = [this.#exec, this.#exec, this.#exec, this.#workspace, this.#sandbox];
+    for (let count = 0; !this.isOver; count++) {
+      await jobs[Math.floor(random() * jobs.length)].call(this, `${name}.${count}`, random);
+    }
+  }
+
+  async follow(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      try {
+        const cursor = this.followed.at(-1)?.cursor;
+        for await (const event of this.daemon.events.followEvents({ cursor }, { signal })) this.followed.push(event);
+      } catch {
+        await sleep(20);
+      }
+    }
+  }
+
+  async #exec(id: string, random: () => number, target: object = { workspace: this.shared }, allowed: string[] = []) {
+    const argv = ["sh", "-c", `echo ${id} >>ran; sleep ${(random() * 0.1).toFixed(3)}`];
+    const request = { ...target, argv, labels: { job: id }, operationId: id };
+    const { execs } = this.daemon;
+    const stream = async () => {
+      for await (const { event } of execs.exec(request)) if (event.case === "exit") return { observation: event.value };
+      throw new Error("the stream ended early");
+    };
+    const answer = await this.#send(id, random() < 0.5 ? stream : () => execs.run(request), allowed);
+    if (!answer) return;
+    const { state, exit, refusal } = answer.observation;
+    if (state !== ExecState.EXITED || exit.status.value !== 0) throw new Error(`${id} ended with ${refusal?.message}`);
+    this.ran.add(id);
+  }
+
+  async #workspace(id: string, random: () => number) {
+    const { workspaces } = this.daemon;
+    const storage = this.hasQuotas && random() < 0.3 ? { maxBytes: 1n << 20n } : undefined;
+    const made = await this.#send(id, () =>
+      workspaces.createWorkspace({ storage, labels: { job: id }, operationId: id }),
+    );
+    if (!made) return;
+    const { workspace } = made;
+    const facts: { ttlMs?: bigint; content?: string } = {};
+    this.kept.set(workspace, facts);
+
+    const write = { workspace, path: "f", content: Buffer.from(id), operationId: `${id}.write` };
+    if (await this.#send(write.operationId, () => this.daemon.client(FileService).writeFile(write))) facts.content = id;
+    const fork = { workspace, labels: { job: `${id}.fork` }, operationId: `${id}.fork` };
+    const copy = await this.#send(fork.operationId, () => workspaces.forkWorkspace(fork));
+    if (copy) this.kept.set(copy.workspace, { content: facts.content });
+
+    for (const each of copy ? [workspace, copy.workspace] : [workspace]) {
+      const request = { workspace: each, operationId: `${id}.end.${each}` };
+      const fate = random();
+      if (fate < 0.1) {
+        await this.#send(request.operationId, () => workspaces.renewWorkspace({ ...request, ttlMs: 3_600_000n }));
+        this.kept.get(each).ttlMs = 3_600_000n;
+        continue;
+      }
+      // A destroy whose outcome is unknown was accepted, so recovery must finish it too.
+      this.kept.delete(each);
+      const end =
+        fate < 0.3
+          ? () => workspaces.renewWorkspace({ ...request, ttlMs: 20n })
+          : () => workspaces.destroyWorkspace(request);
+      await this.#send(request.operationId, end);
+    }
+  }
+
+  async #sandbox(id: string, random: () => number) {
+    const { sandboxes, execs } = this.daemon;
+    const ownsWorkspace = random() < 0.5;
+    const request = { workspace: ownsWorkspace ? "" : this.shared, labels: { job: id }, operationId: id };
+    const made = await this.#send(id, () => sandboxes.createSandbox(request));
+    if (!made) return;
+    const { sandbox } = made;
+    const gone = ["sandbox.not-running"];
+    const server = { sandbox, argv: ["sh", "-c", "setsid sleep 600 & sleep 600"], operationId: `${id}.spawn` };
+    await this.#send(server.operationId, () => execs.startExec(server), gone);
+    if (!ownsWorkspace) await this.#exec(`${id}.exec`, random, { sandbox }, gone);
+    const shutdown = { sandbox, graceMs: 0, operationId: `${id}.shutdown` };
+    await this.#send(shutdown.operationId, () => sandboxes.shutdownSandbox(shutdown));
+  }
+
+  /** Returns nothing when a crash hid the outcome, or for an `allowed` refusal. Any other refusal fails the test. */
+  async #send<Answer>(id: string, call: () => Promise<Answer>, allowed: string[] = []): Promise<Answer | undefined> {
+    for (const began = performance.now(); ; this.retries++) {
+      try {
+        const answer = await call();
+        this.told.set(id, "ok");
+        return answer;
+      } catch (error) {
+        const [refusal] = ConnectError.from(error).findDetails(RefusalSchema);
+        if (refusal && [UNKNOWN, ...allowed].includes(refusal.code)) return void this.told.set(id, refusal.code);
+        if ((refusal && !refusal.retriable) || performance.now() - began > GIVE_UP_MS) {
+          throw new Error(`${id}: ${error.message}`);
+        }
+        await sleep(20);
+      }
+    }
+  }
+}
