@@ -1,0 +1,111 @@
+import { readFileSync } from "node:fs";
+import { expect } from "vitest";
+import { Signal } from "../../../gen/es/cordon/v1/command_pb.js";
+import { PATIENTLY } from "../../support/cli.js";
+import { readEvents } from "../../support/run-in.js";
+import { type Cases, MIB } from "../subject.js";
+import { OTHERS } from "./processes.js";
+
+export const limits: Cases = {
+  memory_limit: {
+    async "a memory kill is named, and the same command passes with more room"(subject) {
+      const { run } = await subject.workspace();
+      const killed = await run(["./attempt", "memory", "64"], { memoryBytes: 32n * MIB });
+      expect(killed).toMatchObject({ bound: "exec.memory-limit", signal: 9 });
+      expect(killed.record.refusal.message).toBe("used all 32 MiB; raise --memory-bytes");
+      const passed = await run(["./attempt", "memory", "64"], { memoryBytes: 128n * MIB });
+      expect(passed).toMatchObject({ bound: undefined, stdout: "ok\n" });
+      expect(passed.usage.peakMemoryBytes).toBeGreaterThanOrEqual(64n * MIB);
+    },
+
+    async "a kill of one child ends its whole exec, and no other"(subject) {
+      const { run, spawn } = await subject.sandbox();
+      await spawn("exec tail -f /dev/null");
+      const result = await run("./attempt memory 64; sleep 60", { memoryBytes: 32n * MIB });
+      expect(result).toMatchObject({ bound: "exec.memory-limit", signal: 9 });
+      await expect.poll(async () => (await run(OTHERS)).stdout, PATIENTLY).toBe("tail\n");
+    },
+
+    async "files in /tmp count as memory"(subject) {
+      const result = await subject.run("dd if=/dev/zero of=/tmp/big bs=1M count=64", { memoryBytes: 32n * MIB });
+      expect(result.bound).toBe("exec.memory-limit");
+    },
+
+    async "a sandbox's own limit holds over its execs, and a full /tmp leaves room for the next"(subject) {
+      const { id, run } = await subject.sandbox({ memoryMb: 128 });
+      expect((await subject.daemon.agent.info({ sandbox: id })).observation.memoryBytes).toBeLessThanOrEqual(
+        128n * MIB,
+      );
+      expect((await run(["./attempt", "memory", "160"], { memoryBytes: 1024n * MIB })).bound).toBe("exec.memory-limit");
+      await run("dd if=/dev/zero of=/tmp/big bs=1M count=256");
+      expect(await run("rm /tmp/big && echo room")).toMatchObject({ stdout: "room\n", bound: undefined });
+    },
+  },
+
+  process_limit: {
+    async "a fork past the limit fails and is named, and one within it passes"(subject) {
+      const { run } = await subject.workspace();
+      const refused = await run(["./attempt", "fork", "20"], { processes: 8 });
+      expect(refused).toMatchObject({ stdout: "7 EAGAIN\n", code: 0, bound: "exec.process-limit" });
+      const passed = await run(["./attempt", "fork", "20"], { processes: 21 });
+      expect(passed).toMatchObject({ stdout: "20 ok\n", bound: undefined });
+      // Linux counts the peak from 6.1 on.
+      expect([21, undefined]).toContain(passed.usage.peakProcesses);
+    },
+
+    async "a flood of processes leaves room for the exec that ends it"(subject) {
+      const { run, spawn } = await subject.sandbox({ processes: 64 });
+      const exec = await spawn("exec ./attempt fork-and-stay 500");
+      const said = async () => (await readEvents(subject.daemon.execs.readOutput({ exec }))).stdout;
+      await expect.poll(said, PATIENTLY).toBe("59 ");
+      expect((await run("echo room | cat")).stdout).toBe("room\n");
+      await subject.daemon.execs.signalExec({ exec, signal: Signal.KILL });
+      await expect.poll(async () => (await run(OTHERS)).stdout, PATIENTLY).toBe("");
+    },
+  },
+
+  cpu_time_limit: {
+    async "CPU time is a total over the whole tree, and waiting uses none"(subject) {
+      const { run } = await subject.workspace();
+      const spun = await run("for i in 1 2 3 4 5 6; do setsid ./attempt spin 300 & done; sleep 60", {
+        cpuMillis: 500n,
+      });
+      expect(spun).toMatchObject({ bound: "exec.cpu-limit", signal: 9 });
+      expect(spun.usage.cpuMs).toBeGreaterThanOrEqual(500);
+      expect(await run(["sleep", "0.7"], { cpuMillis: 500n })).toMatchObject({ code: 0, bound: undefined });
+    },
+
+    async "each exec in a sandbox has usage of its own"(subject) {
+      const { run } = await subject.sandbox();
+      const [busy, idle] = await Promise.all([run(["./attempt", "spin", "400"]), run(["sleep", "0.4"])]);
+      expect(busy.usage.cpuMs).toBeGreaterThan(380);
+      expect(idle.usage.cpuMs).toBeLessThan(busy.usage.cpuMs / 2);
+    },
+  },
+
+  cpu_ceiling: {
+    async "a sandbox with one CPU counts one, and cannot keep two busy"(subject) {
+      const { id, run } = await subject.sandbox({ cpus: 1 });
+      expect((await run(["nproc"])).stdout).toBe("1\n");
+      expect((await subject.daemon.agent.info({ sandbox: id })).observation.cpus).toBe(1);
+      // Load on the machine can only lengthen the wall time. The allowance is one period of the quota at each end.
+      const { usage } = await run("./attempt spin-on-any-cpu 500 & ./attempt spin-on-any-cpu 500; wait");
+      expect(usage.wallMs).toBeGreaterThan(usage.cpuMs - 200);
+    },
+
+    async "more CPUs than the host has gives them all, and info agrees with nproc"(subject) {
+      const { id, run } = await subject.sandbox({ cpus: 10_000 });
+      const { observation } = await subject.daemon.agent.info({ sandbox: id });
+      const { cpus, kernelVersion, hostname } = observation;
+      expect((await run("nproc; uname -r; uname -n")).stdout).toBe(`${cpus}\n${kernelVersion}\n${hostname}\n`);
+      expect(cpus).toBeLessThan(10_000);
+    },
+  },
+
+  cgroup_version: {
+    async "names the hierarchy in which the daemon has a memory controller"(subject) {
+      const onV1 = /:memory:/.test(readFileSync(`/proc/${subject.daemon.pid}/cgroup`, "utf8"));
+      expect(subject.facts.cgroupVersion).toBe(onV1 ? 1 : 2);
+    },
+  },
+};

@@ -1,0 +1,104 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, chownSync, copyFileSync, mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { onTestFinished } from "vitest";
+import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { packagePath } from "../../src/host/installation.js";
+import { runIn, type Script } from "../support/run-in.js";
+import { filesOf } from "../support/trees.js";
+
+export const MIB = 1024n * 1024n;
+
+/** One adapter behind one daemon, as the cases see it. Every workspace holds `./attempt` (see attempt.c). */
+export class Subject {
+  readonly #tools = mkdtempSync(join(tmpdir(), "cordon-attempt-"));
+  readonly #attempt = join(this.#tools, "attempt");
+
+  /** `wall` goes into each request that makes a sandbox. `uid` is the daemon's. */
+  constructor(
+    readonly daemon,
+    readonly facts,
+    readonly wall,
+    readonly uid = process.getuid(),
+  ) {
+    execFileSync("cc", [
+      "-D_GNU_SOURCE",
+      "-static",
+      "-s",
+      "-o",
+      this.#attempt,
+      packagePath("test/conformance/attempt.c"),
+    ]);
+  }
+
+  close() {
+    rmSync(this.#tools, { recursive: true });
+  }
+
+  /** The control: the same attempt, unconfined. */
+  attemptOnHost(...args) {
+    return execFileSync(this.#attempt, args, { encoding: "utf8" }).trim();
+  }
+
+  async workspace(request = {}) {
+    const { workspace } = await this.daemon.workspaces.createWorkspace(request);
+    const path = filesOf(this.daemon.stateDir, workspace);
+    copyFileSync(this.#attempt, join(path, "attempt"));
+    chmodSync(join(path, "attempt"), 0o755);
+    const run = (script: Script, options = {}) => runIn(this.daemon, { workspace, ...this.wall }, script, options);
+    return { id: workspace, path, run };
+  }
+
+  /** A one-shot exec on a new workspace. */
+  async run(script: Script, options = {}) {
+    return (await this.workspace()).run(script, options);
+  }
+
+  /** A lasting sandbox that ends with the test. `shares` are `[host, guest, mode]`. */
+  async sandbox({ shares = [], ...request } = {}) {
+    const workspace = await this.workspace();
+    const { sandbox } = await this.daemon.sandboxes.createSandbox({
+      ...this.wall,
+      ...request,
+      workspace: workspace.id,
+      shares: shares.map(([host, guest, mode = "ro"]) => ({ host, guest, mode: ShareMode[mode.toUpperCase()] })),
+    });
+    onTestFinished(() => this.daemon.sandboxes.shutdownSandbox({ sandbox, graceMs: 0 }));
+    return {
+      id: sandbox,
+      path: workspace.path,
+      run: (script: Script, options = {}) => runIn(this.daemon, { sandbox }, script, options),
+      spawn: async (script, options = {}) =>
+        (await this.daemon.agent.spawn({ sandbox, argv: ["sh", "-c", script], ...options })).exec,
+    };
+  }
+
+  /** A private directory of the daemon's user, filled by `script`, that ends with the test. */
+  hostDirectory(script = "") {
+    const path = mkdtempSync(join(tmpdir(), "cordon-share-"));
+    onTestFinished(() => rmSync(path, { recursive: true, force: true }));
+    const owner = this.uid === process.getuid() ? {} : { uid: this.uid, gid: this.uid };
+    if (owner.uid) chownSync(path, owner.uid, owner.gid);
+    execFileSync("sh", ["-ec", script], { cwd: path, ...owner });
+    return path;
+  }
+
+  /** A listener on the host that counts its visitors. `where` is a socket's path, or port 0 on loopback. */
+  async listener(where) {
+    const seen = { connections: 0, port: 0 };
+    const server = createServer((socket) => {
+      seen.connections++;
+      socket.destroy();
+    });
+    onTestFinished(() => void server.close());
+    await once(where === 0 ? server.listen(0, "127.0.0.1") : server.listen(where), "listening");
+    if (where === 0) seen.port = server.address().port;
+    else if (where.startsWith("/")) chmodSync(where, 0o777);
+    return seen;
+  }
+}
+
+export type Cases = Record<string, Record<string, (subject: Subject) => Promise<void>>>;
