@@ -9,7 +9,7 @@ const fresh = withFileDaemon();
 async function shell(script, prepare) {
   const { daemon, workspace, local } = await fresh(prepare);
   const program = `${process.execPath} ${packagePath("dist/cordon.js")}`;
-  const env = { ...process.env, CORDON_SOCKET: daemon.socket, CORDON: program, ID: workspace };
+  const env = { ...process.env, CORDON_SOCKET: daemon.socket, CORDON: program, ID: workspace, DAEMON: daemon.pid };
   const prelude = 'file() { verb=$1; shift; $CORDON file $verb --workspace $ID "$@"; }';
   return spawnSync("sh", ["-c", `${prelude}\n${script}`], { cwd: local, env, encoding: "utf8" });
 }
@@ -21,6 +21,11 @@ test("a dash is stdin or stdout, byte for byte", async () => {
   expect({ stdout, stderr }).toEqual({ stdout: "g: 5.0 MiB\nsame\n", stderr: "" });
 });
 
+test("put reads a named pipe, and a file that misstates its size", async () => {
+  const script = "mkfifo p; echo piped > p & file put p a; file put /proc/version b; file get a -; file get b -";
+  expect((await shell(script)).stdout).toMatch(/\npiped\nLinux version/);
+});
+
 test("get refuses to overwrite with status 1, and a missing LOCAL is an unusable invocation", async () => {
   const { stdout, stderr } = await shell(
     "echo mine > f; file get f f; echo $?; file put missing x; echo $?; file get f f --force --output json; cat f",
@@ -30,6 +35,16 @@ test("get refuses to overwrite with status 1, and a missing LOCAL is an unusable
   expect([refused, unusable, content]).toEqual(["1", "2", "theirs"]);
   expect(JSON.parse(json).result).toMatchObject({ path: "f", bytes: 7 });
   expect(stderr).toMatch(/file.exists: "f" exists; pass --force.*\n.*cannot read "missing": no such file/);
+});
+
+test.each(["TERM", "TERM HUP"])("a get that is interrupted by %s leaves nothing", async (signals) => {
+  // The daemon is held still, so that the download cannot finish first.
+  const { stdout } = await shell(
+    `$CORDON file get --workspace $ID big . & until [ -n "$(ls -A)" ] || ! kill -0 $!; do :; done; kill -STOP $DAEMON
+    for signal in ${signals}; do kill -$signal $!; done; wait $!; echo $(($? > 128)); kill -CONT $DAEMON; ls -A`,
+    "head -c 200M /dev/zero > big",
+  );
+  expect(stdout).toBe("1\n");
 });
 
 test("a listing shows modes in octal, and no name can drive the terminal", async () => {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { basename } from "node:path";
 import { create } from "@bufbuild/protobuf";
@@ -65,8 +66,12 @@ export class Files {
     const source = await stat(local).catch((error: unknown) => {
       throw new Tally().localError(error, "read", local);
     });
-    const into = source.isFile() && (remote.endsWith("/") || (await this.#isDirectory(remote, options)));
+    const into = !source.isDirectory() && (remote.endsWith("/") || (await this.#isDirectory(remote, options)));
     const path = into ? `${remote.replace(/[^/]$/, "$&/")}${basename(local)}` : remote;
+    if (source.isFIFO()) {
+      const { size } = await this.write(path, createReadStream(local), options);
+      return { path, entries: 1, bytes: size, skipped: [] };
+    }
     return this.connection.retrying(async () => {
       const tally = new Tally(onProgress);
       const parts = localSource(local, tally, onProgress !== undefined);

@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { lstatSync, mkdirSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { FileKind } from "../../../gen/es/cordon/v1/file_pb.js";
@@ -6,10 +5,10 @@ import { nameOf, quoted } from "../../host/tree/file-entry.js";
 import { Pin } from "../../host/tree/pin.js";
 import { placeTree } from "../../host/tree/place-tree.js";
 import type { TreePart } from "../../host/tree/read-tree.js";
-import { removeTree } from "../../host/tree/remove-tree.js";
 import { StagedTree } from "../../host/tree/staged-tree.js";
 import { RefusalCode, RefusalError, refuse } from "../../refusal/refusal-error.js";
 import { badReply, invalid } from "../cordon-error.js";
+import { scratchDirectory } from "./scratch-directory.js";
 import type { Tally } from "./transfer.js";
 
 export interface Destination {
@@ -39,10 +38,8 @@ export async function saveParts(parts: AsyncGenerator<TreePart>, to: Destination
     using existing = parent.child(nameOf(name));
     if (existing && !existing.stats.isDirectory()) mayReplace(existing, quoted(nameOf(path)));
 
-    const scratch = `${parent.path}/.cordon-${randomUUID()}`;
-    mkdirSync(scratch, 0o700);
-    await using _scratch = { [Symbol.asyncDispose]: () => removeTree(scratch) };
-    await using tree = new StagedTree(scratch);
+    await using scratch = scratchDirectory(parent.path);
+    await using tree = new StagedTree(scratch.path);
     for (let next: IteratorResult<TreePart> = first; !next.done; next = await parts.next()) {
       tally.count(next.value);
       await tree.add(next.value);

@@ -1,3 +1,4 @@
+import { createReadStream } from "node:fs";
 import { Access, Pin } from "../../host/tree/pin.js";
 import { readTree, type TreePart } from "../../host/tree/read-tree.js";
 import { walkTree } from "../../host/tree/walk-tree.js";
@@ -9,13 +10,22 @@ export async function* localSource(local: string, tally: Tally, measure: boolean
   try {
     using top = Pin.trusted(local);
     if (!top.stats.isFile() && !top.stats.isDirectory()) {
-      throw invalid("local", `${JSON.stringify(local)} is no file or directory; send a stream from stdin, with -`);
+      throw invalid(
+        "local",
+        `${JSON.stringify(local)} is a socket or device; send what it gives through stdin, with -`,
+      );
     }
     // What cannot be measured cannot be read either, and is reported then, with its name.
     if (measure && top.stats.isDirectory()) tally.totalBytes = await treeBytes(top).catch(() => undefined);
     for await (const part of readTree(top, "", { unlock: false, compact: true })) {
       tally.count(part);
       yield part;
+    }
+    // A file under /proc has content, and says that its size is 0.
+    if (!top.stats.isFile() || top.stats.size > 0n) return;
+    for await (const value of createReadStream(local)) {
+      tally.count({ case: "data", value });
+      yield { case: "data", value };
     }
   } catch (error) {
     throw tally.localError(error, "read", local);
