@@ -5,7 +5,7 @@ import { type BuildOptions, build } from "esbuild";
 import { loadProgram } from "../cli/load-program.js";
 
 // Node takes longer to find and link the hundreds of files in these than a whole command takes to run.
-const BUNDLED = /^(@bufbuild\/|@connectrpc\/|clipanion$|typanion$)/;
+const BUNDLED = /^(@bufbuild\/|@connectrpc\/|clipanion$|ipaddr\.js$|typanion$)/;
 const PROGRAM = "dist/program.cjs";
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8")) as { dependencies: Record<string, string> };
 

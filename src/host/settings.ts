@@ -31,6 +31,20 @@ export interface Settings {
   eventRetentionMs: number;
   /** The most events in one caller's log. */
   maxStoredEvents: number;
+  /** Whether anything may be allowed at all. Without it, every `allow` is refused, the operator's too. */
+  egressEnabled: boolean;
+  /** The most that a remote caller may allow, as `HOST[:PORT]` and names of lists. */
+  egressCeiling: readonly string[];
+  /** Lists of `HOST[:PORT]`, each of which can be allowed by its name. */
+  egressLists: Readonly<Record<string, readonly string[]>>;
+  /** The URL of a proxy through which allowed hosts are reached. Empty for none. */
+  egressUpstream: string;
+  /** The CA certificates that sandboxes get. Empty for the host's. */
+  egressCaFile: string;
+  /** Connections that one sandbox has to the proxy at once, and connections forwarded into it. */
+  maxSandboxConnections: number;
+  /** Events that one sandbox's connections add to the log each second, after a burst of ten times as many. */
+  egressEventsPerSecond: number;
 }
 
 export const defaultSettings: Readonly<Settings> = {
@@ -48,4 +62,11 @@ export const defaultSettings: Readonly<Settings> = {
   maxStoredOperations: 500_000,
   eventRetentionMs: 30 * DAY_MS,
   maxStoredEvents: 1_000_000,
+  egressEnabled: true,
+  egressCeiling: [],
+  egressLists: {},
+  egressUpstream: "",
+  egressCaFile: "",
+  maxSandboxConnections: 256,
+  egressEventsPerSecond: 20,
 };
