@@ -11,13 +11,21 @@ interface Reporting {
   stderr: Writable;
   /** The exit status of a refusal: 1 unless given. */
   refusalStatus?: number;
+  /** More keys for the JSON `data`. */
+  more?: object;
+}
+
+/** An unserved family or fact gets a line with nothing but `CODE: NAME`, for scripts to match. */
+function failureText(text: string): string {
+  const [, name = "", why = text] = /^(confinement\.\w+-unserved: \w+\n)(.*)$/s.exec(text) ?? [];
+  return `${name}cordon: ${printable(why)}\n`;
 }
 
 /** Says on stderr why a verb failed, and gives the exit status. An error of no known kind is a host failure. */
-export function reportFailure(error: unknown, { json, stderr, refusalStatus = 1 }: Reporting): number {
+export function reportFailure(error: unknown, { json, stderr, refusalStatus = 1, more }: Reporting): number {
   if (isClosedPipe(error)) return CLOSED_PIPE_STATUS;
   const report = (code: string, data: object, text: string): void => {
-    stderr.write(json ? jsonLine({ ok: false, error: { code, data } }) : `cordon: ${printable(text)}\n`);
+    stderr.write(json ? jsonLine({ ok: false, error: { code, data: { ...data, ...more } } }) : failureText(text));
   };
   if (error instanceof UsageError) {
     report("cli_input", { message: error.message }, error.message);

@@ -22,10 +22,21 @@ export async function runCli(argv: string[], verbs: Verb[], streams: Partial<Bas
   }
 }
 
+/** The parser takes any word with a leading dash for a flag, also where it is the value of the flag before. */
+function bindDashedValues(cli: Cli, args: string[]): string[] {
+  const flags = (cli.definitions()[0]?.options ?? []).map(({ definition }) => definition.split(" "));
+  const bound = [...args];
+  for (let at = 0; at < bound.length && bound[at] !== "--"; at++) {
+    const takesValue = flags.some(([name, value]) => name === bound[at] && value);
+    if (takesValue && /^-[^-]/.test(bound[at + 1] ?? "")) bound.splice(at, 2, `${bound[at]}=${bound[at + 1]}`);
+  }
+  return bound;
+}
+
 // Left to itself, clipanion would print a parser error on stdout and exit 1.
 function parse(cli: Cli, { args, flags, verb }: Invocation, context: BaseContext): Command {
   try {
-    return cli.process(args, context);
+    return cli.process(bindDashedValues(cli, args), context);
   } catch (error) {
     const missing = (cli.definitions()[0]?.options ?? [])
       .filter(({ required }) => required)

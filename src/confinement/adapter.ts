@@ -11,13 +11,20 @@ export interface Site {
   group: Cgroup | Obstacle;
   /** A private directory, without links in its path, whose contents end with its owner. */
   scratch: string;
+  /** The OCI runtime's name or path, in place of CORDON_OCI_RUNTIME. */
+  ociRuntime?: string;
+  /** The store of images, in place of CORDON_IMAGE_DIR. */
+  imageDir?: string;
 }
 
 /** A way to confine. It is used in the order probe, `admit`, render, open. */
 export interface Adapter {
   readonly backend: Backend;
-  /** Proves facts by running throwaway sandboxes. It comes first, and what it finds shapes the other two. */
-  probe(): Promise<Capability>;
+  /**
+   * Proves facts by running throwaway sandboxes. It comes first, and what it finds shapes the other two. Given the
+   * only profile that will be opened, it may leave out what that does not need.
+   */
+  probe(only?: Profile): Promise<Capability>;
   /** The command line that `open` launches. `name` is unique, and safe as a file name. */
   render(profile: Profile, name: string): string[];
   open(profile: Profile, name: string): Promise<Enclosure>;

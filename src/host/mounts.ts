@@ -4,6 +4,8 @@ export interface Mount {
   /** The directory of its filesystem that it shows. */
   root: string;
   mountPoint: string;
+  /** This mount's options, such as `noexec`. */
+  flags: string[];
   type: string;
   /** The filesystem's own options. */
   options: string[];
@@ -20,6 +22,7 @@ export function readMounts(): Mount[] {
     .map((line) => {
       const fields = line.split(" ");
       const [type = "", , options = ""] = fields.slice(fields.indexOf("-") + 1);
-      return { root: unescapePath(fields[3]), mountPoint: unescapePath(fields[4]), type, options: options.split(",") };
+      const [root, mountPoint] = [unescapePath(fields[3]), unescapePath(fields[4])];
+      return { root, mountPoint, flags: fields[5]?.split(",") ?? [], type, options: options.split(",") };
     });
 }

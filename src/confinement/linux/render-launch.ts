@@ -1,5 +1,5 @@
-import { ShareMode } from "../../../gen/es/cordon/v1/sandbox_pb.js";
 import { launcherArgv } from "../launch/launch.js";
+import { memoryDirectories } from "../memory-directories.js";
 import { GUEST_HOSTNAME, GUEST_USER, type Profile, WORKSPACE_PATH } from "../profile.js";
 import { isRoot, type Staging } from "../share/staging.js";
 import type { SystemView } from "./system-view.js";
@@ -7,33 +7,16 @@ import type { SystemView } from "./system-view.js";
 export interface Bubblewrap {
   path: string;
   /** Whether it knows `--size`, which came in 0.7. */
-  sizesTmpfs: boolean;
+  sizesTmpfs(): boolean;
 }
 
 const NAMESPACES = ["user", "pid", "net", "ipc", "uts", "cgroup"].map((name) => `--unshare-${name}`);
 
-/** Where a command may open files for writing, once Landlock applies. */
-export function writablePaths({ shares }: Profile): string[] {
-  const shared = shares.filter(({ mode }) => mode !== ShareMode.RO).map(({ guest }) => guest);
-  return [WORKSPACE_PATH, "/tmp", "/dev", "/proc", ...shared];
-}
-
-/** Files in memory outlast the exec that wrote them, so in a lasting sandbox they must leave room for later execs. */
-function memoryFilesystems({ lasting, limits: { memoryBytes } }: Profile, { sizesTmpfs }: Bubblewrap): string[] {
-  const size = (fraction: number): string[] =>
-    lasting && memoryBytes && sizesTmpfs ? ["--size", String(Math.floor(memoryBytes * fraction))] : [];
-  return [
-    ...size(1 / 2),
-    "--perms",
-    "1777",
-    "--tmpfs",
-    "/tmp",
-    ...size(1 / 4),
-    "--perms",
-    "1777",
-    "--tmpfs",
-    "/dev/shm",
-  ];
+function memoryFilesystems(profile: Profile, bubblewrap: Bubblewrap): string[] {
+  return memoryDirectories(profile).flatMap(({ path, bytes }) => [
+    ...(bytes && bubblewrap.sizesTmpfs() ? ["--size", String(bytes)] : []),
+    ...["--perms", "1777", "--tmpfs", path],
+  ]);
 }
 
 /** The command line of one sandbox. No part of a command is on it: that travels over the channel. */

@@ -5,13 +5,13 @@ import { isWithin } from "../../host/is-within.js";
 import { unusableShare } from "../share/resolve-shares.js";
 import { INIT_NAME, writeSystemFiles } from "../system-files.js";
 
-const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+export const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
 /** These change with each package that the host installs, so they are bound and not copied. */
-const LIVE_PATHS = ["/etc/alternatives", "/etc/ld.so.cache", "/var/lib/ghc", "/var/lib/texmf"];
+export const LIVE_PATHS = ["/etc/alternatives", "/etc/ld.so.cache", "/var/lib/ghc", "/var/lib/texmf"];
 
 /** No namespace covers these, and they tell of the host and its user. */
-const MASKED_PATHS = ["/proc/keys", "/proc/cmdline"];
+export const MASKED_PATHS = ["/proc/keys", "/proc/cmdline"];
 
 /** The part of bubblewrap's arguments that shows the host's programs, read-only, with an /etc made for the sandbox. */
 export class SystemView {
@@ -40,13 +40,14 @@ export class SystemView {
     const absent = guests.find((guest) => SYSTEM_DIRECTORIES.some((top) => isWithin(guest, top)) && !existsSync(guest));
     if (absent) throw unusableShare(`${JSON.stringify(absent)} would be new in the read-only system; share elsewhere`);
 
-    const args = [...this.#programs];
+    const args = [...this.#programs, "--dev", "/dev"];
     let init = `/etc/${INIT_NAME}`;
     if (guests.some((guest) => isWithin(guest, "/etc"))) {
       // A read-only /etc has no room for a mount point, so it is put together entry by entry.
-      init = `/run/${INIT_NAME}`;
-      for (const name of readdirSync(this.etc)) {
-        const target = name === INIT_NAME ? init : `/etc/${name}`;
+      init = `/dev/${INIT_NAME}`;
+      args.push("--ro-bind", join(etc, INIT_NAME), init);
+      for (const name of readdirSync(this.etc).filter((entry) => entry !== INIT_NAME)) {
+        const target = `/etc/${name}`;
         if (guests.some((guest) => isWithin(guest, target))) continue;
         const own = join(this.etc, name);
         if (lstatSync(own).isSymbolicLink()) args.push("--symlink", readlinkSync(own), target);
@@ -58,7 +59,7 @@ export class SystemView {
     for (const path of this.#live) args.push("--ro-bind", path, path);
     args.push("--proc", "/proc");
     for (const path of this.#masked) args.push("--ro-bind", join(etc, "resolv.conf"), path);
-    args.push("--dev", "/dev", "--dir", "/run", "--dir", "/var", "--symlink", "../tmp", "/var/tmp");
+    args.push("--dir", "/run", "--dir", "/var", "--symlink", "../tmp", "/var/tmp");
     return { args, init };
   }
 }

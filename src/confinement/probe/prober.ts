@@ -19,8 +19,29 @@ const MIB = 1024 * 1024;
 const { EACCES, EAGAIN, ECONNREFUSED, ENOENT } = constants.errno;
 const REPORT_IT = "this kernel or runtime does not behave as Cordon needs; update it, or report this";
 
+/** A live socket of the host's, called `socket`. */
+async function listenIn(directory: string): Promise<Disposable> {
+  // By descriptor, because the directory's own path may be too long for a socket's address.
+  const held = openSync(directory, "r");
+  const server = createServer((socket) => socket.destroy());
+  const close = (): void => {
+    server.close();
+    closeSync(held);
+  };
+  try {
+    await once(server.listen({ path: `/proc/self/fd/${held}/socket`, exclusive: true }), "listening");
+    chmodSync(join(directory, "socket"), 0o777);
+    return { [Symbol.dispose]: close };
+  } catch (error) {
+    close();
+    throw error;
+  }
+}
+
 /** Proves the facts that confining adapters have in common, by having the init try things as an ordinary command. */
 export class Prober {
+  #socketClosed = false;
+
   /** `init` is the init's path inside. `base` goes into every profile, as an image must. */
   constructor(
     private readonly adapter: Adapter,
@@ -35,6 +56,7 @@ export class Prober {
     return this.#inScratch(async (directory) => {
       const group = this.site.group instanceof Cgroup ? this.site.group : undefined;
       const limits = { memoryBytes: 16 * MIB, processes: 1, cpus: group?.paths.cpu ? 1 : undefined };
+      using _socket = await listenIn(join(directory, "workspace"));
       const { found, counters } = await this.#run(
         directory,
         { limits },
@@ -52,6 +74,7 @@ export class Prober {
           fork: "fork",
           cpus: "cpus",
           terminal: "terminal",
+          connect: "connect=/workspace/socket",
         },
       );
       const writer = lstatSync(join(directory, "workspace/written"), { throwIfNoEntry: false })?.uid;
@@ -78,21 +101,21 @@ export class Prober {
       prove("cpuCeiling", limits.cpus === found.cpus, "the cpu controller is not delegated", delegate);
       prove("terminal", found.terminal === 0, "no pseudo-terminal could be opened");
       this.findings.facts.cgroupVersion = group?.dialect.version;
+      this.#socketClosed = found.connect === EACCES || found.connect === ECONNREFUSED;
     });
   }
 
-  /** `landlock` is whether the adapter uses it to close sockets. */
-  async proveShares(landlock: boolean): Promise<void> {
-    const [copy, sockets] = await Promise.all([
-      this.#tryCopy().catch(String),
-      landlock && this.#trySocket().catch(String),
-    ]);
-    this.findings.record("copyShare", copy === true, {
-      cause: typeof copy === "string" ? copy : "a write to a copy share failed, or reached the host",
-      cure: "use Linux 5.19 or later, and keep the state directory on ext4, XFS, Btrfs or tmpfs",
-    });
-    this.findings.record("shareSocketsClosed", sockets === true, {
-      cause: typeof sockets === "string" ? sockets : "this kernel's Landlock cannot restrict Unix sockets",
+  /** Comes after `proveSandbox`. `landlock` is whether the adapter uses it to close sockets. */
+  async proveShares(landlock: boolean, only?: Profile): Promise<void> {
+    if (only?.shares.some(({ mode }) => mode === ShareMode.COPY) !== false) {
+      const copy = await this.#tryCopy().catch(String);
+      this.findings.record("copyShare", copy === true, {
+        cause: typeof copy === "string" ? copy : "a write to a copy share failed, or reached the host",
+        cure: "use Linux 5.19 or later, and keep the state directory on ext4, XFS, Btrfs or tmpfs",
+      });
+    }
+    this.findings.record("shareSocketsClosed", landlock && this.#socketClosed, {
+      cause: "this kernel's Landlock cannot restrict Unix sockets",
       cure: "use Linux 7.1 or later with Landlock on; until then a writable share that holds a live socket is refused",
     });
   }
@@ -105,23 +128,6 @@ export class Prober {
       const shares = [create(ShareSchema, { host, guest: "/shared", mode: ShareMode.COPY })];
       const { found } = await this.#run(directory, { shares }, { old: "read=/shared/old", new: "write=/shared/new" });
       return found.old === 0 && found.new === 0 && !existsSync(join(host, "new"));
-    });
-  }
-
-  #trySocket(): Promise<boolean> {
-    return this.#inScratch(async (directory) => {
-      // By descriptor, because the directory's own path may be too long for a socket's address.
-      const held = openSync(join(directory, "workspace"), "r");
-      const server = createServer((socket) => socket.destroy());
-      try {
-        await once(server.listen(`/proc/self/fd/${held}/socket`), "listening");
-        chmodSync(join(directory, "workspace/socket"), 0o777);
-        const { found } = await this.#run(directory, {}, { connect: "connect=/workspace/socket" });
-        return found.connect === EACCES || found.connect === ECONNREFUSED;
-      } finally {
-        server.close();
-        closeSync(held);
-      }
     });
   }
 

@@ -1,0 +1,102 @@
+import { join } from "node:path";
+import type { Backend, Capability } from "../../gen/es/cordon/v1/facts_pb.js";
+import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { removeTree } from "../host/tree/remove-tree.js";
+import type { Adapter, Enclosure, Site } from "./adapter.js";
+import { Findings } from "./findings.js";
+import { HostEnclosure } from "./host-enclosure.js";
+import { type Launched, launch } from "./launch/launch.js";
+import { Obstacle } from "./obstacle.js";
+import type { Prober } from "./probe/prober.js";
+import { type Profile, WORKSPACE_PATH } from "./profile.js";
+import { filterFor } from "./seccomp/filter-for.js";
+import { Staging } from "./share/staging.js";
+
+/** How one sandbox is launched. Making a plan changes nothing. */
+export interface LaunchPlan {
+  argv: string[];
+  /** What commands start from, where that is not the base environment. */
+  environment?: Readonly<Record<string, string>>;
+  /** Makes what the launch needs. What it gives is disposed of when the sandbox has gone. */
+  prepare?(): Disposable;
+}
+
+/** Where a command may open files for writing, once Landlock applies. */
+function writablePaths({ shares }: Profile): string[] {
+  const shared = shares.filter(({ mode }) => mode !== ShareMode.RO).map(({ guest }) => guest);
+  return [WORKSPACE_PATH, "/tmp", "/dev", "/proc", ...shared];
+}
+
+/** An adapter whose commands run on the host's kernel. Such adapters differ only in what makes the namespaces. */
+export abstract class HostAdapter implements Adapter {
+  abstract readonly backend: Backend;
+
+  /** `landlock` is whether to try Landlock at all. Without it, shares are closed as on older kernels. */
+  constructor(
+    protected readonly site: Site,
+    private landlock = true,
+  ) {}
+
+  /** Throws an `Obstacle` if a program that the adapter needs is missing. */
+  protected abstract prober(findings: Findings): Prober;
+  /** Why no sandbox could be run, given what went wrong. */
+  protected abstract diagnose(failure: string): Obstacle;
+  protected abstract plan(profile: Profile, name: string, staging: Staging): LaunchPlan;
+
+  async probe(only?: Profile): Promise<Capability> {
+    const findings = new Findings(this.backend);
+    try {
+      const prober = this.prober(findings);
+      if (this.site.group instanceof Obstacle) throw this.site.group;
+      await prober.proveSandbox().catch((error) => {
+        // The kernel refuses a right that it does not know, and has no ruleset to give when Landlock is off.
+        if (!this.landlock || !["EINVAL", "ENOSYS", "EOPNOTSUPP"].includes(error.code)) throw error;
+        this.landlock = false;
+        return prober.proveSandbox();
+      });
+      await prober.proveShares(this.landlock, only);
+      this.landlock = findings.facts.shareSocketsClosed === true;
+    } catch (error) {
+      findings.miss("processRun", error instanceof Obstacle ? error : this.diagnose((error as Error).message));
+    }
+    return findings.capability;
+  }
+
+  render(profile: Profile, name: string): string[] {
+    return this.plan(profile, name, this.#staging(profile, name)).argv;
+  }
+
+  async open(profile: Profile, name: string): Promise<Enclosure> {
+    const staging = this.#staging(profile, name);
+    const plan = this.plan(profile, name, staging);
+    const hardening = {
+      filter: filterFor(profile),
+      cpus: profile.limits.cpus,
+      writable: this.landlock ? writablePaths(profile) : undefined,
+    };
+    let prepared: Disposable | undefined;
+    const cleanUp = async (): Promise<void> => {
+      prepared?.[Symbol.dispose]();
+      if (staging.usesScratch) await removeTree(join(this.site.scratch, name));
+    };
+    if (this.site.group instanceof Obstacle) throw this.site.group;
+    const group = this.site.group.create(name, profile.limits);
+    let launched: Launched;
+    try {
+      prepared = plan.prepare?.();
+      await staging.prepare();
+      launched = launch(plan.argv);
+    } catch (error) {
+      await group.destroy();
+      await cleanUp();
+      throw error;
+    }
+    const enclosure = new HostEnclosure(profile, group, launched, cleanUp, plan.environment);
+    await enclosure.start(hardening);
+    return enclosure;
+  }
+
+  #staging(profile: Profile, name: string): Staging {
+    return new Staging(profile, join(this.site.scratch, name), this.landlock);
+  }
+}
