@@ -67,6 +67,16 @@ function ownRoot(hierarchies: Hierarchy[]): Cgroup {
 
 const messageOf = (error: unknown): string => (error as Error).message.trim().split("\n").at(-1) ?? "";
 
+/** The root that `findRoot` would give, if that needs no help from systemd. */
+export function presentRoot(variable: string): Cgroup | undefined {
+  const named = process.env[variable];
+  try {
+    return named ? namedRoot(named, readHierarchies()) : ownRoot(readHierarchies());
+  } catch {
+    return undefined;
+  }
+}
+
 /**
  * The group beneath which this process may make groups: the one that `variable` names, else its own, else a scope
  * called `scope` that systemd delegates.

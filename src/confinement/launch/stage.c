@@ -31,7 +31,8 @@ static void write_map(const char *process, const char *file, unsigned inside, un
 void enter_namespaces(void) {
   uid_t uid = geteuid();
   gid_t gid = getegid();
-  if (unshare(CLONE_NEWNS | (uid ? CLONE_NEWUSER : 0)) < 0) fail(EXIT_LAUNCH, "making", "a namespace");
+  // An OCI runtime makes a cgroup beside the one that it finds itself in. Seeing itself at the top, it has no right to.
+  if (unshare(CLONE_NEWNS | CLONE_NEWCGROUP | (uid ? CLONE_NEWUSER : 0)) < 0) fail(EXIT_LAUNCH, "making", "a namespace");
   if (uid) {
     write_text("/proc/self/setgroups", "deny");
     write_map("self", "uid_map", uid, uid);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -13,7 +14,7 @@ static size_t received_size;
 
 void die(const char *doing) {
   dprintf(STDERR_FILENO, "cordon-init: %s: %s\n", doing, strerror(errno));
-  _exit(1);
+  exit(1);
 }
 
 void close_fd(int *fd) {
@@ -25,7 +26,7 @@ void channel_receive(frame_handler *handle) {
   ssize_t count = read(CHANNEL_FD, received + received_size, sizeof received - received_size);
   if (count < 0 && errno == EINTR) return;
   // The host is done with the sandbox, or is dead. The kernel ends every process along with pid 1.
-  if (count <= 0) _exit(0);
+  if (count <= 0) exit(0);
   received_size += count;
   ptrdiff_t used = split_frames(received, received_size, handle);
   if (used < 0) {
@@ -44,7 +45,7 @@ void channel_send(enum frame_type type, uint32_t id, const void *payload, size_t
   struct iovec parts[] = {{header, sizeof header}, {(void *)payload, size}};
   while (parts[0].iov_len + parts[1].iov_len > 0) {
     ssize_t count = writev(CHANNEL_FD, parts, 2);
-    if (count < 0 && errno != EINTR) _exit(0);
+    if (count < 0 && errno != EINTR) exit(0);
     for (struct iovec *part = parts; count > 0; part++) {
       size_t sent = (size_t)count < part->iov_len ? (size_t)count : part->iov_len;
       part->iov_base = (uint8_t *)part->iov_base + sent;

@@ -12,8 +12,10 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "become-user.h"
 #include "child.h"
 #include "harden.h"
+#include "orphans.h"
 #include "probe.h"
 #include "process.h"
 #include "watch.h"
@@ -77,6 +79,8 @@ static void on_child_signal(__attribute__((unused)) void *subject) {
 
 int main(int argc, char **argv) {
   if (argc > 1 && strcmp(argv[1], "probe") == 0) return probe(argv + 2);
+  if (argc > 3 && strcmp(argv[1], "as") == 0) become_user(argv[2], argv[3]);
+  if (getpid() != 1) adopt_orphans();
 
   // Commands have this process's uid. Undumpable, it cannot be traced, and procfs hides its descriptors.
   if (prctl(PR_SET_DUMPABLE, 0) < 0) die("becoming untraceable");

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -69,6 +70,11 @@ static int count_cpus(UNUSED) {
   return sched_getaffinity(0, sizeof cpus, &cpus) < 0 ? -1 : CPU_COUNT(&cpus);
 }
 
+static int is_in_network(const char *inode) {
+  struct stat namespace;
+  return stat("/proc/self/ns/net", &namespace) == 0 && namespace.st_ino == strtoull(inode, NULL, 10);
+}
+
 static int parent_pid(UNUSED) { return getppid(); }
 
 static const struct {
@@ -82,6 +88,7 @@ static const struct {
     {"memory", hold_memory},    {"read-only", is_read_only},
     {"cpus", count_cpus},       {"interfaces", count_other_interfaces},
     {"parent", parent_pid},     {"capabilities", count_capabilities},
+    {"network", is_in_network},
 };
 
 int probe(char **checks) {

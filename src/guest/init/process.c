@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "child.h"
+#include "orphans.h"
 #include "watch.h"
 
 static struct process *processes;
@@ -146,8 +147,11 @@ bool processes_reap(void) {
   }
   bool idle = pid < 0;
   for (struct process *process = processes; process; process = process->next) {
-    // After a sweep, the exit waits for the last process, so that nothing writes or counts after it.
-    if (process->pid == 0 && !process->reported && (idle || !(process->flags & SPAWN_SWEEP))) report_exit(process);
+    if (process->pid != 0 || process->reported) continue;
+    // After a sweep, the exit waits for the last process, so that nothing writes or counts after it. Without a pid
+    // namespace the sweep takes one generation at a time.
+    bool waits = process->flags & SPAWN_SWEEP && !idle && (getpid() == 1 || kill_children());
+    if (!waits) report_exit(process);
   }
   return idle;
 }
