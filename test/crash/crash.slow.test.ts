@@ -39,11 +39,14 @@ async function listAll(list, key: string, request = {}) {
 const repeated = (values: string[]) =>
   values.toSorted().filter((value, index, all) => value && value === all[index - 1]);
 
-async function killRepeatedly(daemon: TestDaemon, pids: number[], isOver: () => boolean) {
+async function killRepeatedly(daemon: TestDaemon, pids: number[], load: MixedLoad) {
   const random = randomNumbers(0);
   let startMs = 0;
-  for (let kill = 0; kill < KILLS && !isOver(); kill++) {
-    await sleep(random() * 700);
+  for (let kill = 0; kill < KILLS && !load.isOver; kill++) {
+    // A new daemon probes before it runs anything, so most kills wait until work flows again.
+    const done = load.ran.size;
+    if (random() < 0.7) await expect.poll(() => load.ran.size > done || load.isOver, PATIENT).toBe(true);
+    await sleep(random() * 400);
     await daemon.kill();
     // With no daemon to clear up, its sandboxes must die by themselves.
     await expect.poll(() => leftovers(daemon.stateDir, pids).processes, PATIENT).toEqual([]);
@@ -124,7 +127,7 @@ test(`${KILLS} kills under load repeat no effect, lose nothing acknowledged and 
   using _ = { [Symbol.dispose]: () => followed.abort() };
   void load.follow(followed.signal);
   const clients = Array.from({ length: CLIENTS }, (_, index) => load.work(`c${index}`, randomNumbers(index + 1)));
-  const all = [killRepeatedly(daemon, pids, () => load.isOver), ...clients];
+  const all = [killRepeatedly(daemon, pids, load), ...clients];
   const ending = all.map((part) => part.finally(() => Object.assign(load, { isOver: true })));
   expect((await Promise.allSettled(ending)).filter(({ status }) => status === "rejected")).toEqual([]);
 
