@@ -4,7 +4,6 @@ import { codeToHttpStatus, errorFromJsonBytes, errorToJsonBytes } from "@connect
 import { findTrailerError, setTrailerStatus } from "@connectrpc/connect/protocol-grpc";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import { RefusalCode, refusal } from "../refusal/refusal-error.js";
-import { unreadableRequest } from "./unreadable-request.js";
 import { CODE_TRAILER, wireError } from "./wire-error.js";
 
 /** Connect answers these with an empty body. */
@@ -20,7 +19,7 @@ const HTTP_MISTAKES: Record<number, string> = {
  */
 export async function nameEarlyError(
   response: UniversalServerResponse,
-  maxBytes: number,
+  explain: (error: ConnectError) => Refusal,
   onRefusal: (refusal: Refusal) => void,
 ): Promise<UniversalServerResponse> {
   const { status, header, trailer, body } = response;
@@ -30,7 +29,7 @@ export async function nameEarlyError(
   };
   if (status === 200) {
     const error = trailer && !trailer.has(CODE_TRAILER) ? findTrailerError(trailer) : undefined;
-    if (trailer && error && !isAbandoned(error)) setTrailerStatus(trailer, name(unreadableRequest(error, maxBytes)));
+    if (trailer && error && !isAbandoned(error)) setTrailerStatus(trailer, name(explain(error)));
     return response;
   }
   const mistake = HTTP_MISTAKES[status];
@@ -38,7 +37,7 @@ export async function nameEarlyError(
   if (!body || header?.has(CODE_TRAILER)) return response;
   const { value: json } = await body[Symbol.asyncIterator]().next();
   const error = errorFromJsonBytes(json, undefined, new ConnectError(""));
-  return jsonError(isAbandoned(error) ? error : name(unreadableRequest(error, maxBytes)));
+  return jsonError(isAbandoned(error) ? error : name(explain(error)));
 }
 
 export function jsonError(error: ConnectError, status = codeToHttpStatus(error.code)): UniversalServerResponse {

@@ -18,14 +18,17 @@ export function refusalInterceptor(plane: ControlPlane): Interceptor {
       operationId ||= message.operationId?.slice(0, MAX_OPERATION_ID) ?? "";
       return validateRequest(request.method.input, message);
     };
+    const unreadable = (error: ConnectError): RefusalError =>
+      new RefusalError(unreadableRequest(error, request.method.input, plane.settings.maxRequestBytes));
     const fail = (error: unknown): never => {
-      throw report(plane, request, operationId, error);
+      // Connect itself objects to a stream with too few or too many messages.
+      const isMiscounted = error instanceof ConnectError && error.code === Code.Unimplemented;
+      throw report(plane, request, operationId, isMiscounted ? unreadable(error) : error);
     };
     try {
       if (!request.stream) await check(request.message);
-      const { maxRequestBytes } = plane.settings;
       const response = await next(
-        request.stream ? { ...request, message: checked(request.message, check, maxRequestBytes) } : request,
+        request.stream ? { ...request, message: checked(request.message, check, unreadable) } : request,
       );
       return response.stream ? { ...response, message: catching(response.message, fail) } : response;
     } catch (error) {
@@ -37,7 +40,7 @@ export function refusalInterceptor(plane: ControlPlane): Interceptor {
 async function* checked(
   source: AsyncIterable<Message>,
   check: (message: Message) => Promise<void>,
-  maxBytes: number,
+  unreadable: (error: ConnectError) => RefusalError,
 ): AsyncGenerator<Message> {
   try {
     for await (const message of source) {
@@ -45,7 +48,7 @@ async function* checked(
       yield message;
     }
   } catch (error) {
-    throw error instanceof ConnectError ? new RefusalError(unreadableRequest(error, maxBytes)) : error;
+    throw error instanceof ConnectError ? unreadable(error) : error;
   }
 }
 
@@ -68,9 +71,7 @@ function report(
 ): ConnectError {
   // The caller left or its deadline passed, which is no fault of the host's.
   if (request.signal.aborted && !(error instanceof RefusalError)) return ConnectError.from(request.signal.reason);
-  // Connect itself objects to a stream with too few or too many messages.
-  const isMiscounted = error instanceof ConnectError && error.code === Code.Unimplemented;
-  const refusal = isMiscounted ? unreadableRequest(error, plane.settings.maxRequestBytes) : refusalOf(error);
+  const refusal = refusalOf(error);
   const rpc = rpcName(request.method);
   if (refusal.kind === RefusalCode.HOST_FAILURE) plane.log.error({ rpc, err: error }, "a call failed");
   plane.refusals.record({ caller: callerOf({ values: request.contextValues }), operationId }, rpc, refusal);

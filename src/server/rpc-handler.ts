@@ -8,6 +8,10 @@ import { callerKey } from "./caller-of.js";
 import { HttpExchange, type HttpRequest, type HttpResponse } from "./http-exchange.js";
 import { jsonError, nameEarlyError } from "./name-early-error.js";
 import { refusalInterceptor } from "./refusal-interceptor.js";
+import { unreadableRequest } from "./unreadable-request.js";
+
+/** A misspelt limit must not be ignored, nor an argument in another encoding silently changed. */
+const STRICT_JSON = { ignoreUnknownFields: false, textDecoder: new TextDecoder("utf-8", { fatal: true }) };
 
 /** Serves every RPC over gRPC and Connect, for any listener. */
 export class RpcHandler {
@@ -24,8 +28,7 @@ export class RpcHandler {
       // Requests may be compressed. Responses never are: gzip is ten times slower than the socket.
       acceptCompression: [compressionGzip],
       compressMinBytes: Number.POSITIVE_INFINITY,
-      // A misspelt limit must not be ignored.
-      jsonOptions: { ignoreUnknownFields: false },
+      jsonOptions: STRICT_JSON,
       interceptors: [refusalInterceptor(plane)],
     });
     routes(router);
@@ -54,8 +57,10 @@ export class RpcHandler {
       return exchange.write(jsonError(new ConnectError(message, Code.Unimplemented), 404));
     }
     const response = await handler(exchange.read(createContextValues().set(callerKey, caller)));
-    const named = await nameEarlyError(response, this.plane.settings.maxRequestBytes, (refusal) =>
-      this.plane.refusals.record({ caller, operationId: "" }, rpcName(handler.method), refusal),
+    const named = await nameEarlyError(
+      response,
+      (error) => unreadableRequest(error, handler.method.input, this.plane.settings.maxRequestBytes),
+      (refusal) => this.plane.refusals.record({ caller, operationId: "" }, rpcName(handler.method), refusal),
     );
     return exchange.write(named);
   }

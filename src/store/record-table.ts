@@ -2,6 +2,7 @@ import { type DescMessage, fromBinary, type Message, toBinary } from "@bufbuild/
 import type { GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
 import type { Caller } from "./caller.js";
+import { intersect, type Seek } from "./intersect.js";
 import { decodeCursor, encodeCursor, takePage } from "./page.js";
 import type { SqlValue, Store } from "./store.js";
 
@@ -89,36 +90,41 @@ export class RecordTable<Shape extends LabelledRecord> {
       .map((row) => ({ caller: { name: row.caller }, record: this.#decode(row), columns: row }));
   }
 
-  /** One page, newest first. `where` holds further columns to match, of which an empty one matches all. */
+  /** One page, newest first. `where` has further columns, each indexed as `state` is. An empty one matches all. */
   page(caller: Caller, request: PageRequest, where: Columns = {}): { records: Shape[]; nextCursor: string } {
     const before = request.cursor ? decodeCursor(this.noun, request.cursor) : NEWEST;
-    const filters = Object.entries({ state: request.state, ...where }).filter(([, value]) => value);
-    const [first, ...others] = Object.entries(request.labels);
-    // With labels, the first one's index leads, so that a rare label is found without reading every record.
-    const source = first
-      ? `labels lead CROSS JOIN ${this.table} own ON own.id = lead.id
-         WHERE (lead.noun, lead.key, lead.value) = (?, ?, ?) AND`
-      : `${this.table} own WHERE`;
-    const lead = first ? "lead" : "own";
-    const conditions = [
-      `${lead}.caller = ? AND ${lead}.id < ?`,
-      ...filters.map(([name]) => `own.${name} = ?`),
-      ...others.map(
-        () =>
-          "EXISTS (SELECT 1 FROM labels WHERE (noun, caller, key, value, id) = (lead.noun, lead.caller, ?, ?, lead.id))",
+    const columns = Object.entries({ state: request.state, ...where }).filter(([, value]) => value);
+    const seeks = [
+      ...columns.map(([name, value]) => this.#seek(`${this.table} WHERE ${name} = ?`, [value], caller)),
+      ...Object.entries(request.labels).map((label) =>
+        this.#seek("labels WHERE noun = ? AND key = ? AND value = ?", [this.noun, ...label], caller),
       ),
     ];
-    const found = this.store.iterate<Row>(
-      `SELECT own.id, own.record FROM ${source} ${conditions.join(" AND ")} ORDER BY ${lead}.id DESC`,
-      ...(first ? [this.noun, ...first] : []),
-      ...[caller.name, before, ...filters.map(([, value]) => value), ...others.flat()],
-    );
+    const found =
+      seeks.length > 0
+        ? this.#rows(intersect(seeks, before))
+        : this.store.iterate<Row>(
+            `SELECT id, record FROM ${this.table} WHERE caller = ? AND id < ? ORDER BY id DESC`,
+            ...[caller.name, before],
+          );
     const { rows, more } = takePage(found, request.limit);
     const last = rows.at(-1);
     return {
       records: rows.map((row) => this.#decode(row)),
       nextCursor: more && last ? encodeCursor(this.noun, last.id) : "",
     };
+  }
+
+  #seek(source: string, values: SqlValue[], caller: Caller): Seek {
+    return (comparison, bound) =>
+      this.store.get<Row>(
+        `SELECT id FROM ${source} AND caller = ? AND id ${comparison} ? ORDER BY id DESC LIMIT 1`,
+        ...[...values, caller.name, bound],
+      )?.id;
+  }
+
+  *#rows(ids: Iterable<string>): Generator<Row> {
+    for (const id of ids) yield this.store.get<Row>(`SELECT id, record FROM ${this.table} WHERE id = ?`, id) as Row;
   }
 
   #columns(record: Shape): Columns {

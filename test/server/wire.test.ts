@@ -36,6 +36,7 @@ describe.each(["--http1.1", "--http2-prior-knowledge"])("curl %s", (version) => 
     ['"s3cret"', "cannot be decoded"],
     ['{"labels":"s3cret"}', "labels has a value of the wrong type"],
     ['{"lease_ttl":5}', "no field lease_ttl"],
+    ['{"labels":{"a":"s3cret","a":"s3cret"}}', "the key a is given twice"],
     ['{"storage":{"max_bytes":1}}', "storage.max_bytes: "],
   ])("is told what is wrong with %s, and never has its values quoted", async (body, message) => {
     const answer = await post(body);
@@ -72,6 +73,14 @@ describe.each([LIST, FOLLOW])("gRPC to %s", (rpc) => {
     expect(fields["cordon-code"]).toBe(code);
     expect(fields["grpc-status-details-bin"]).toBeTruthy();
   });
+});
+
+test("JSON with a wrong enum value is told the right ones, and JSON in another encoding is told so", async () => {
+  expect((await curl(daemon.socket, LIST, '{"state":"ready"}')).json.message).toMatch(/state is one of .*_STATE_READY/);
+  for (const encoding of ["latin1", "utf16le"] as const) {
+    const body = Buffer.from('{"labels":{"a":"é"}}', encoding);
+    expect((await curl(daemon.socket, LIST, body)).json.message).toContain("not UTF-8");
+  }
 });
 
 test("a broken rule names its field, and is an event under its operation id", async () => {

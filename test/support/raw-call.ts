@@ -32,8 +32,14 @@ export async function rawGrpc(socket: string, rpc: string, body: Uint8Array, hea
   return { fields, body: Buffer.concat(chunks) };
 }
 
-/** Posts JSON with the real curl. A later `-H` among `flags` replaces nothing, so pass `type` for another content type. */
-export async function curl(socket: string, rpc: string, body: string, flags: string[] = [], type = "application/json") {
+/** Posts JSON with the real curl. */
+export async function curl(
+  socket: string,
+  rpc: string,
+  body: string | Uint8Array,
+  flags: string[] = [],
+  type = "application/json",
+) {
   const call = promisify(execFile)("curl", [
     ...["-sS", "--noproxy", "*", "--unix-socket", socket, "-H", `Content-Type: ${type}`, "--data-binary", "@-"],
     ...["-w", "\n%{http_code} %header{cordon-code}", ...flags, `http://localhost/cordon.v1.${rpc}`],
