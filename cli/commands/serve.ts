@@ -9,7 +9,7 @@ export class ServeCommand extends CordonCommand {
     details: "SIGTERM or Ctrl-C gives running commands 10 seconds and then ends them. A second one ends them at once.",
     examples: [["Keep everything in one directory", "$0 serve --state-dir ./state"]],
   };
-  static override placeholders = { "--socket": "PATH", "--state-dir": "PATH" };
+  static override placeholders = { "--socket": "PATH", "--state-dir": "PATH", "--config": "FILE" };
 
   socket = Option.String("--socket", {
     description: "Where to listen. Unless given, in a named state directory, else in the user's runtime directory.",
@@ -17,10 +17,12 @@ export class ServeCommand extends CordonCommand {
   stateDir = Option.String("--state-dir", {
     description: "Where workspaces and records are kept: `~/.local/state/cordon`, or `/var/lib/cordon` for root.",
   });
+  config = Option.String("--config", { description: "A TOML file of settings. Flags win over it." });
 
   protected async run(): Promise<undefined> {
     const { serve } = await import("../../src/server/serve.js");
-    await serve({ socket: this.socket, stateDir: this.stateDir, onReady: (paths) => this.#announce(paths) });
+    const { socket, stateDir, config } = this;
+    await serve({ socket, stateDir, config, onReady: (paths) => this.#announce(paths) });
   }
 
   #announce({ socket, stateDir }: DaemonPaths): void {

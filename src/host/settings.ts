@@ -1,7 +1,18 @@
+import type { CallerSettings, Ceilings } from "./ceilings.js";
+
 const MIB = 1024 * 1024;
 const DAY_MS = 24 * 60 * 60 * 1000;
 
-/** Everything about a daemon that can be tuned. */
+export interface TlsFiles {
+  certFile: string;
+  keyFile: string;
+  /** The authority whose client certificates name callers. */
+  clientCaFile?: string;
+  /** That authority's list of revoked certificates. */
+  clientCrlFile?: string;
+}
+
+/** Everything about a daemon that can be tuned. Each is a key of the configuration file, in snake_case. */
 export interface Settings {
   /** Execs that run at once. */
   maxRunningExecs: number;
@@ -45,6 +56,19 @@ export interface Settings {
   maxSandboxConnections: number;
   /** Events that one sandbox's connections add to the log each second, after a burst of ten times as many. */
   egressEventsPerSecond: number;
+  /** The OCI runtime's name or path. */
+  ociRuntime?: string;
+  /** Where imported images are kept. */
+  imageDir?: string;
+  /** `HOST:PORT` on which remote callers are served. */
+  listen?: string;
+  tls?: TlsFiles;
+  /** How often a remote connection is pinged, and how long it has to answer. */
+  keepaliveMs: number;
+  /** For every remote caller. */
+  ceilings: Partial<Ceilings>;
+  /** For one caller, by its name. */
+  callers: ReadonlyMap<string, CallerSettings>;
 }
 
 export const defaultSettings: Readonly<Settings> = {
@@ -69,4 +93,7 @@ export const defaultSettings: Readonly<Settings> = {
   egressCaFile: "",
   maxSandboxConnections: 256,
   egressEventsPerSecond: 20,
+  keepaliveMs: 30_000,
+  ceilings: {},
+  callers: new Map(),
 };

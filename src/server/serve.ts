@@ -5,6 +5,8 @@ import { startDaemon } from "./daemon.js";
 import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
 
 export interface ServeOptions extends Partial<DaemonPaths> {
+  /** The configuration file. The other options win over it. */
+  config?: string;
   settings?: Partial<Settings>;
   /** Called once it serves. The log goes to stderr. */
   onReady?: (paths: DaemonPaths) => void;
@@ -12,8 +14,10 @@ export interface ServeOptions extends Partial<DaemonPaths> {
 
 /** Serves until SIGTERM or SIGINT. A second signal cuts the grace short. */
 export async function serve(options: ServeOptions = {}): Promise<void> {
-  const paths = daemonPaths(options);
-  const settings = { ...defaultSettings, ...options.settings };
+  const config =
+    options.config === undefined ? {} : (await import("../config/read-config.js")).readConfig(options.config);
+  const paths = daemonPaths({ socket: options.socket ?? config.socket, stateDir: options.stateDir ?? config.stateDir });
+  const settings = { ...defaultSettings, ...config, ...options.settings };
   // A log that cannot be written, on a full disk or a closed pipe, must not stop the daemon.
   const log = pino(destination({ fd: 2, sync: true, maxLength: 1024 * 1024 }).on("error", () => {}));
   const [first, second] = stopSignals();

@@ -1,0 +1,72 @@
+import { resolve } from "node:path";
+import { z } from "zod";
+
+/** A rule for each member of `Shape`, so that a setting without a key does not compile. */
+export type Rules<Shape> = { [Key in keyof Shape]-?: z.ZodType<Shape[Key]> };
+
+const UNIT_POWERS: Record<string, number> = { KiB: 1, MiB: 2, GiB: 3, TiB: 4 };
+const TABLE = "must be a table";
+
+const snakeCase = (name: string): string => name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+
+export const flag = z.boolean("must be true or false, without quotes");
+
+export const text = z.string("must be text in quotes").min(1, "must not be empty");
+
+export function count(least: number, most = Number.MAX_SAFE_INTEGER, hint = "without quotes"): z.ZodType<number> {
+  const range = most === Number.MAX_SAFE_INTEGER ? `of at least ${least}` : `from ${least} to ${most}`;
+  return z.custom<number>(
+    (value) => typeof value === "number" && Number.isInteger(value) && value >= least && value <= most,
+    `must be a whole number ${range}, ${hint}`,
+  );
+}
+
+/** A number of bytes, or text such as "512 MiB". */
+export function size(least: number, most?: number): z.ZodType<number> {
+  const inBytes = (value: unknown): unknown => {
+    const [, amount, unit = ""] = (typeof value === "string" && /^(\d+) ?([KMGT]iB)$/.exec(value)) || [];
+    return amount ? Number(amount) * 1024 ** (UNIT_POWERS[unit] ?? 0) : value;
+  };
+  return z.preprocess(inBytes, count(least, most, 'in bytes or with a unit as in "512 MiB" (KiB, MiB, GiB, TiB)'));
+}
+
+/** A relative path starts at `directory`. */
+export function pathFrom(directory: string): z.ZodType<string, string> {
+  return text
+    .refine((path) => !/^~|\0/.test(path), "must be absolute or relative to this file; ~ is not expanded")
+    .transform((path) => resolve(directory, path));
+}
+
+export function list<Item>(item: z.ZodType<Item>): z.ZodType<Item[]> {
+  return z.array(item, 'must be a list, such as ["a", "b"]');
+}
+
+/** A table whose keys the operator chooses. */
+export function named<Value>(name: z.ZodType<string>, value: z.ZodType<Value>): z.ZodType<Map<string, Value>> {
+  const entries = (given: unknown): unknown => (isTable(given) ? new Map(Object.entries(given)) : given);
+  return z.preprocess(entries, z.map(name, value, TABLE));
+}
+
+/** A table with these keys and no others. The file has them in snake_case, and those not `required` may be left out. */
+export function table<Shape, Needed extends keyof Shape = never>(
+  rules: Rules<Shape>,
+  required: Needed[] = [],
+): z.ZodType<Partial<Shape> & Pick<Shape, Needed>> {
+  const names = new Map(Object.keys(rules).map((name) => [snakeCase(name), name as Needed]));
+  const shape = [...names].map(([key, name]) => [key, required.includes(name) ? rules[name] : rules[name].optional()]);
+  const unknown = (key: string): string => {
+    const letters = (word: string): string => word.toLowerCase().replace(/[-_]|s$/g, "");
+    const meant = [...names.keys()].find((known) => letters(known) === letters(key));
+    return meant ? `is no key; write ${meant}` : "is no key; check its spelling, and which [table] it stands under";
+  };
+  const keys = z.strictObject(Object.fromEntries(shape), {
+    error: (issue) => (issue.code === "unrecognized_keys" ? issue.keys.map(unknown).join("\n") : TABLE),
+  });
+  const renamed = (given: object): never =>
+    Object.fromEntries(Object.entries(given).map(([key, value]) => [names.get(key), value])) as never;
+  return z.custom(isTable, TABLE).pipe(keys.transform(renamed) as never);
+}
+
+function isTable(value: unknown): value is object {
+  return typeof value === "object" && value !== null && !Array.isArray(value) && !(value instanceof Date);
+}
