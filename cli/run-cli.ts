@@ -2,6 +2,7 @@ import { type BaseContext, Cli, type Command, UsageError } from "clipanion";
 import { reportFailure } from "./failure.js";
 import { type Invocation, readInvocation } from "./invocation.js";
 import { write } from "./output-streams.js";
+import { checkArguments, parseWithLongCommand } from "./parse-arguments.js";
 import type { Verb } from "./verb.js";
 
 /** Runs one command line, and gives its exit status. */
@@ -15,6 +16,7 @@ export async function runCli(argv: string[], verbs: Verb[], streams: Partial<Bas
       await write(context.stdout, await answerWithoutRunning(invocation, verbs));
       return 0;
     }
+    checkArguments(argv);
     const cli = Cli.from(await verb.load(), { binaryName: "cordon", enableColors: false });
     return await cli.run(parse(cli, invocation, context), context);
   } catch (error) {
@@ -36,7 +38,7 @@ function bindDashedValues(cli: Cli, args: string[]): string[] {
 // Left to itself, clipanion would print a parser error on stdout and exit 1.
 function parse(cli: Cli, { args, flags, verb }: Invocation, context: BaseContext): Command {
   try {
-    return cli.process(bindDashedValues(cli, args), context);
+    return parseWithLongCommand(cli, bindDashedValues(cli, args), context);
   } catch (error) {
     const missing = (cli.definitions()[0]?.options ?? [])
       .filter(({ required }) => required)
