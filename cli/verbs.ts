@@ -7,6 +7,7 @@ const HANDWRITTEN_VERBS: Verb[] = [
   { path: "doctor", load: async () => (await import("./commands/doctor.js")).DoctorCommand },
   { path: "events", load: async () => (await import("./commands/events.js")).EventsCommand },
   { path: "run", load: async () => (await import("./commands/run.js")).RunCommand },
+  { path: "confine run", load: async () => (await import("./commands/confine-run.js")).ConfineRunCommand },
   { path: "machine", load: async () => (await import("./commands/machine.js")).MachineCommand },
   { path: "exec run", load: async () => (await import("./commands/exec-run.js")).ExecRunCommand },
   { path: "exec output", load: async () => (await import("./commands/exec-output.js")).ExecOutputCommand },

@@ -3,6 +3,7 @@ import { type Exec, ExecSchema } from "../../gen/es/cordon/v1/exec_pb.js";
 import { ExecCollector } from "../../src/client/collect.js";
 import type { OutputEvent } from "../../src/client/output-cursor.js";
 import { write } from "../output-streams.js";
+import { outputFields } from "../render/output-fields.js";
 import { toPlain } from "../render/plain.js";
 import { jsonLine, printable } from "../render/printable.js";
 
@@ -65,15 +66,10 @@ export class JsonSink implements OutputSink {
   }
 
   finish(observation: Exec): Promise<void> {
-    const { stdout, stderr } = this.#collector;
     const result = {
       [this.noun]: observation.id,
       observation: toPlain(ExecSchema, observation),
-      stdout: stdout.bytes().toString(),
-      stderr: stderr.bytes().toString(),
-      truncated: stdout.dropped + stderr.dropped > 0,
-      stdout_dropped_bytes: stdout.dropped,
-      stderr_dropped_bytes: stderr.dropped,
+      ...outputFields(this.#collector),
     };
     return write(this.stdout, jsonLine({ ok: true, result }));
   }

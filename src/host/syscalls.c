@@ -6,6 +6,7 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -96,6 +97,12 @@ static int send_fds(struct span *arguments) {
   return result_of(sendmsg(fds[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL));
 }
 
+// Takes a descriptor, then whether the lock is exclusive. It does not wait.
+static int lock(struct span *arguments) {
+  int *given = arguments[0].data;
+  return result_of(flock(given[0], (given[1] ? LOCK_EX : LOCK_SH) | LOCK_NB));
+}
+
 static napi_value invoke(napi_env env, napi_callback_info info) {
   napi_value values[MOST_ARGUMENTS], result;
   size_t count = MOST_ARGUMENTS;
@@ -118,6 +125,7 @@ NAPI_MODULE_INIT() {
     system_call *call;
   } calls[] = {
       {"spawn", spawn}, {"reap", reap}, {"socketPair", socket_pair}, {"pipe", make_pipe}, {"sendFds", send_fds},
+      {"lock", lock},
   };
   for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
     napi_value function;

@@ -2,7 +2,7 @@ import { createRequire } from "node:module";
 import { getSystemErrorName } from "node:util";
 import { packagePath } from "./installation.js";
 
-type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds";
+type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds" | "lock";
 type Addon = Record<CallName, (...spans: (Uint8Array | Int32Array)[]) => number>;
 
 let addon: Addon | undefined;
@@ -48,4 +48,14 @@ export function pipe(): [read: number, write: number] {
 
 export function sendFds(socket: number, fds: readonly number[]): void {
   call("sendFds", Int32Array.of(socket, ...fds));
+}
+
+/** Whether the lock was taken. It lasts until the descriptor is closed, as it is when this process dies. */
+export function tryLock(fd: number, kind: "shared" | "exclusive"): boolean {
+  try {
+    return call("lock", Int32Array.of(fd, Number(kind === "exclusive"))) === 0;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "EAGAIN") return false;
+    throw error;
+  }
 }

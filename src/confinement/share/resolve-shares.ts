@@ -13,7 +13,7 @@ export const unusableShare = (message: string): RefusalError =>
 const forbidden = (message: string): RefusalError => refuse(RefusalCode.SANDBOX_SHARE_FORBIDDEN, message, "shares");
 
 /** Through these a command would control the host, its own limits included. */
-const isKernelInterface = (path: string): boolean =>
+export const isKernelInterface = (path: string): boolean =>
   ["/proc", "/sys", "/dev"].some((directory) => isWithin(path, directory)) && !isWithin(path, "/dev/shm");
 
 function checkAbsolute(path: string, side: string): void {

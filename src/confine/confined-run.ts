@@ -1,0 +1,88 @@
+import { Backend, type Capability } from "../../gen/es/cordon/v1/facts_pb.js";
+import type { Adapter } from "../confinement/adapter.js";
+import { confiningAdapters } from "../confinement/adapters.js";
+import { admit } from "../confinement/admit.js";
+import { presentRoot } from "../confinement/cgroup/find-root.js";
+import { ownGroup } from "../confinement/cgroup/owned-group.js";
+import { Command, type Outcome } from "../confinement/command/command.js";
+import { LocalAdapter } from "../confinement/local/local-adapter.js";
+import { Obstacle } from "../confinement/obstacle.js";
+import type { Profile } from "../confinement/profile.js";
+import type { StreamName } from "../guest/guest-process.js";
+import { removeTree } from "../host/tree/remove-tree.js";
+import { RefusalCode, RefusalError, refuse } from "../refusal/refusal-error.js";
+import { confineBounds } from "./confine-profile.js";
+import { makeScratch } from "./make-scratch.js";
+import { GROUP_PREFIX, type LeftGroup, sweepGroups } from "./sweep-groups.js";
+
+/** Takes some of a command's output. The command is paced by how soon this resolves. */
+export type OutputTaker = (stream: StreamName, bytes: Buffer, command: Command) => Promise<void>;
+
+const ROOT_VARIABLE = "CORDON_CONFINE_CGROUP_ROOT";
+const SANDBOX_NAME = "run";
+const WINDOW_BYTES = 1024 * 1024;
+
+/** One profile on one adapter, with no daemon. Disposing of it leaves nothing on the host. */
+export class ConfinedRun implements AsyncDisposable {
+  /** The groups of killed runs that the sweep had to leave. */
+  leftGroups: LeftGroup[] = [];
+  readonly #undo: (() => Promise<void>)[] = [];
+
+  constructor(readonly profile: Profile) {}
+
+  /** Sweeps, and gives the adapter a place to work. */
+  async adapter(): Promise<Adapter> {
+    if (this.profile.backend === Backend.LOCAL) {
+      const root = presentRoot(ROOT_VARIABLE);
+      if (root) this.leftGroups = await sweepGroups(root);
+      return new LocalAdapter();
+    }
+    const owned = await ownGroup(GROUP_PREFIX, ROOT_VARIABLE);
+    if (!(owned instanceof Obstacle)) {
+      this.#undo.push(owned.release);
+      this.leftGroups = await sweepGroups(owned.root);
+    }
+    const scratch = await makeScratch(this.profile);
+    this.#undo.push(() => removeTree(scratch));
+    const adapters = confiningAdapters({ group: owned instanceof Obstacle ? owned : owned.group, scratch });
+    const adapter = adapters.find(({ backend }) => backend === this.profile.backend);
+    if (adapter) return adapter;
+    throw refuse(RefusalCode.REQUEST_INVALID, "there is no such backend; choose another", "backend");
+  }
+
+  /** Proves what the profile needs, or refuses it. */
+  async admit(adapter: Adapter): Promise<Capability> {
+    const capability = await adapter.probe(this.profile);
+    admit(capability, this.profile);
+    return capability;
+  }
+
+  render(adapter: Adapter): string[] {
+    return adapter.render(this.profile, SANDBOX_NAME);
+  }
+
+  /** Runs the command to its end, or until `signal` aborts and kills it. A host failure is thrown. */
+  async run(adapter: Adapter, argv: readonly string[], take: OutputTaker, signal: AbortSignal): Promise<Outcome> {
+    const enclosure = await adapter.open(this.profile, SANDBOX_NAME);
+    this.#undo.push(() => enclosure.close());
+    signal.throwIfAborted();
+    signal.addEventListener("abort", () => enclosure.guest.channel.close());
+    const command = await Command.hold(enclosure);
+    command.process.onOutput = (stream, bytes) => {
+      void take(stream, Buffer.from(bytes), command).then(() => command.process.grant(stream, bytes.length));
+    };
+    command.process.grant("stdout", WINDOW_BYTES);
+    command.process.grant("stderr", WINDOW_BYTES);
+    const cwd = this.profile.backend === Backend.LOCAL ? this.profile.workspace : undefined;
+    await command.release({ argv, cwd }, confineBounds(this.profile));
+    const outcome = await command.ended;
+    if (!outcome.exit && outcome.refusal) throw new RefusalError(outcome.refusal);
+    return outcome;
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    const failures: unknown[] = [];
+    for (const undo of this.#undo.splice(0).reverse()) await undo().catch((error) => failures.push(error));
+    if (failures.length > 0) throw failures[0];
+  }
+}
