@@ -30,7 +30,8 @@ export abstract class ClientCommand extends CordonCommand {
     try {
       return await super.execute();
     } finally {
-      await this.#connection?.close();
+      // Only an embedded daemon needs seeing off. The program's exit closes any other connection sooner.
+      if (!this.#connection?.endpoint) await this.#connection?.close();
     }
   }
 }

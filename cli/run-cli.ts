@@ -2,8 +2,8 @@ import { type BaseContext, Cli, type Command, UsageError } from "clipanion";
 import { reportFailure } from "./failure.js";
 import { type Invocation, readInvocation } from "./invocation.js";
 import { write } from "./output-streams.js";
-import { checkArguments, parseWithLongCommand } from "./parse-arguments.js";
 import type { Verb } from "./verb.js";
+import { checkArguments, VerbParser } from "./verb-parser.js";
 
 /** Runs one command line, and gives its exit status. */
 export async function runCli(argv: string[], verbs: Verb[], streams: Partial<BaseContext> = {}): Promise<number> {
@@ -17,28 +17,17 @@ export async function runCli(argv: string[], verbs: Verb[], streams: Partial<Bas
       return 0;
     }
     checkArguments(argv);
-    const cli = Cli.from(await verb.load(), { binaryName: "cordon", enableColors: false });
+    const cli = new VerbParser(await verb.load(), invocation.flags);
     return await cli.run(parse(cli, invocation, context), context);
   } catch (error) {
     return reportFailure(error, { json, stderr: context.stderr });
   }
 }
 
-/** The parser takes any word with a leading dash for a flag, also where it is the value of the flag before. */
-function bindDashedValues(cli: Cli, args: string[]): string[] {
-  const flags = (cli.definitions()[0]?.options ?? []).map(({ definition }) => definition.split(" "));
-  const bound = [...args];
-  for (let at = 0; at < bound.length && bound[at] !== "--"; at++) {
-    const takesValue = flags.some(([name, value]) => name === bound[at] && value);
-    if (takesValue && /^-[^-]/.test(bound[at + 1] ?? "")) bound.splice(at, 2, `${bound[at]}=${bound[at + 1]}`);
-  }
-  return bound;
-}
-
 // Left to itself, clipanion would print a parser error on stdout and exit 1.
-function parse(cli: Cli, { args, flags, verb }: Invocation, context: BaseContext): Command {
+function parse(cli: VerbParser, { args, flags, verb }: Invocation, context: BaseContext): Command {
   try {
-    return parseWithLongCommand(cli, bindDashedValues(cli, args), context);
+    return cli.parse(args, context);
   } catch (error) {
     const missing = (cli.definitions()[0]?.options ?? [])
       .filter(({ required }) => required)

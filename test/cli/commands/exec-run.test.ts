@@ -52,6 +52,17 @@ describe("exec run", () => {
     expect((await cli(args, { env })).stdout).toBe("[b=c][][--help][--][--output=json]");
   });
 
+  test("takes a command of 30000 words, and refuses a word that is not UTF-8", async () => {
+    const words = Array.from({ length: 30000 }, (_, at) => `${at}`);
+    expect((await cli([...shell('echo "$@"'), "sh", ...words], { env })).stdout).toBe(`${words.join(" ")}\n`);
+    expect((await cli(shell("echo \ufffd"), { env })).stdout).toBe("\ufffd\n");
+    const latin1 = ["bash", "-c", String.raw`"$@" $'\xe9'`, "-", process.execPath, PROGRAM, ...shell("true")];
+    expect(await startProcess(latin1, { env }).done).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining("UTF-8"),
+    });
+  });
+
   test("names a bound on a line of its own, with its flag, and keeps the status", async () => {
     const { stderr, status } = await cli(shell("printf partial >&2; sleep 60", "--timeout-ms", "1000"), { env });
     expect(stderr).toMatch(/^(partial\n)?cordon: exec\.timeout: .*--timeout-ms.*\n$/);
@@ -116,6 +127,15 @@ describe("exec run", () => {
     const ended = await startProcess([...pipeline, ...shell(script)], { env }).done;
     expect(ended).toMatchObject({ stdout: "y\n", stderr: "", status: 141 });
     expect(await running()).toEqual([]);
+  });
+
+  test("output that cannot be written is a failure, and ends the command", async () => {
+    const full = ["sh", "-c", '"$@" >/dev/full', "-", process.execPath, PROGRAM, ...shell("yes")];
+    expect(await startProcess(full, { env }).done).toMatchObject({
+      status: 1,
+      stderr: expect.stringContaining("ENOSPC"),
+    });
+    await expect.poll(running, PATIENTLY).toEqual([]);
   });
 
   test("a reader that pauses holds the command back, and then gets every byte", async () => {
