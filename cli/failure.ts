@@ -1,7 +1,6 @@
 import type { Writable } from "node:stream";
 import { UsageError } from "clipanion";
 import { CordonError } from "../src/client/cordon-error.js";
-import { StartupError } from "../src/host/startup-error.js";
 import { refusalOf } from "../src/refusal/refusal-error.js";
 import { CLOSED_PIPE_STATUS, isClosedPipe } from "./output-streams.js";
 import { jsonLine, printable } from "./render/printable.js";
@@ -31,7 +30,8 @@ export function reportFailure(error: unknown, { json, stderr, refusalStatus = 1,
     report("cli_input", { message: error.message }, error.message);
     return 2;
   }
-  if (error instanceof StartupError) {
+  // By name, because the daemon is a bundle of its own with its own copy of the class.
+  if (error instanceof Error && error.name === "StartupError") {
     report("unavailable", { reason: "host_failure", message: error.message }, error.message);
     return 1;
   }

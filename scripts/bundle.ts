@@ -1,7 +1,9 @@
 // Builds the programs. The library that the package exports is built by tsc, from tsconfig.library.json.
 import { readFileSync, rmSync } from "node:fs";
 import { pathToFileURL } from "node:url";
-import { type BuildOptions, build } from "esbuild";
+import { create, toBinary } from "@bufbuild/protobuf";
+import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
+import { type BuildOptions, build, type Plugin } from "esbuild";
 import { loadProgram } from "../cli/load-program.js";
 
 // Node takes longer to find and link the hundreds of files in these than a whole command takes to run.
@@ -19,22 +21,51 @@ const common: BuildOptions = {
   logLevel: "warning",
 };
 
+const script: BuildOptions = {
+  ...common,
+  format: "cjs",
+  supported: { "dynamic-import": false },
+  define: { "import.meta.url": "programUrl" },
+};
+
+/** Keeps from every other verb what only the daemon needs: its code, and the large descriptor of the validation rules. */
+const withoutDaemon: Plugin = {
+  name: "without-daemon",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /\/src\/server\/serve\.js$/ }, () => ({ path: "./serve.cjs", external: true }));
+    onResolve({ filter: /\/validate_pb\.js$/ }, ({ importer }) =>
+      importer.includes("/gen/es/") ? { path: "rules", namespace: "empty" } : undefined,
+    );
+    onLoad({ filter: /^/, namespace: "empty" }, () => {
+      const file = create(FileDescriptorProtoSchema, { name: "buf/validate/validate.proto" });
+      const encoded = Buffer.from(toBinary(FileDescriptorProtoSchema, file)).toString("base64");
+      const contents = `import { fileDesc } from "@bufbuild/protobuf/codegenv2";
+        export const file_buf_validate_validate = fileDesc("${encoded}");`;
+      return { contents, resolveDir: "." };
+    });
+  },
+};
+
 // V8 tells stale bytecode only by the length of the source.
 rmSync(`${PROGRAM}.bytecode`, { force: true });
 
 // One script, because only a script takes bytecode. What it imports dynamically is still evaluated only on demand.
 await build({
-  ...common,
+  ...script,
   entryPoints: ["cli/main.ts"],
   outfile: PROGRAM,
-  format: "cjs",
+  plugins: [withoutDaemon],
   minifyWhitespace: true,
   minifySyntax: true,
   lineLimit: 200,
-  supported: { "dynamic-import": false },
-  define: { "import.meta.url": "programUrl" },
   banner: { js: "(function (require, programUrl) {" },
   footer: { js: "})" },
+});
+await build({
+  ...script,
+  entryPoints: ["src/server/serve.ts"],
+  outfile: "dist/serve.cjs",
+  banner: { js: '"use strict"; const programUrl = require("node:url").pathToFileURL(__filename).href;' },
 });
 await build({
   ...common,
