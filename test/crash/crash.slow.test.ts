@@ -135,9 +135,10 @@ test(`${KILLS} kills under load repeat no effect, lose nothing acknowledged and 
   console.log(
     `${pids.length - 1} kills, ${load.told.size} operations, ${unknown} unknown, ${load.ran.size} execs done`,
   );
-  expect(Math.min(unknown, load.retries, load.ran.size)).toBeGreaterThan(KILLS / 4);
   await expectEachEffectOnce(daemon, load);
   await expectWholeRecords(daemon, load);
+  // Otherwise the kills hit nothing, and the checks above prove little.
+  expect(Math.min(unknown, load.retries, load.ran.size)).toBeGreaterThan(KILLS / 4);
 
   expect(await daemon.kill("SIGTERM")).toBe(0);
   await expect
