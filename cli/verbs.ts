@@ -5,6 +5,7 @@ import { type Verb, verbName } from "./verb.js";
 const HANDWRITTEN_VERBS: Verb[] = [
   { path: "serve", load: async () => (await import("./commands/serve.js")).ServeCommand },
   { path: "doctor", load: async () => (await import("./commands/doctor.js")).DoctorCommand },
+  { path: "vm prepare", load: async () => (await import("./commands/vm-prepare.js")).VmPrepareCommand },
   { path: "events", load: async () => (await import("./commands/events.js")).EventsCommand },
   { path: "run", load: async () => (await import("./commands/run.js")).RunCommand },
   { path: "confine run", load: async () => (await import("./commands/confine-run.js")).ConfineRunCommand },

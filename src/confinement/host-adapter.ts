@@ -1,6 +1,8 @@
 import { join } from "node:path";
 import type { Backend, Capability } from "../../gen/es/cordon/v1/facts_pb.js";
 import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import type { Hardening } from "../guest/guest.js";
+import { hasErrno } from "../host/tree/errno.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 import type { Adapter, Enclosure, Site } from "./adapter.js";
 import { Findings } from "./findings.js";
@@ -22,10 +24,42 @@ export interface LaunchPlan {
 }
 
 /** Where a command may open files for writing, once Landlock applies. */
-function writablePaths({ shares }: Profile): string[] {
+export function writablePaths({ shares }: Profile): string[] {
   const shared = shares.filter(({ mode }) => mode !== ShareMode.RO).map(({ guest }) => guest);
   return [WORKSPACE_PATH, "/tmp", "/dev", "/proc", ...shared];
 }
+
+/** Carries out a plan in a new group with the profile's limits, and restricts the init. */
+export async function openOnHost(
+  site: Site,
+  profile: Profile,
+  name: string,
+  { staging, hardening, ...plan }: LaunchPlan & { staging: Staging; hardening: Hardening },
+): Promise<HostEnclosure> {
+  let prepared: Disposable | undefined;
+  const cleanUp = async (): Promise<void> => {
+    prepared?.[Symbol.dispose]();
+    if (staging.usesScratch) await removeTree(join(site.scratch, name));
+  };
+  if (site.group instanceof Obstacle) throw site.group;
+  const group = site.group.create(name, profile.limits);
+  let launched: Launched;
+  try {
+    prepared = plan.prepare?.();
+    await staging.prepare();
+    launched = launch(plan.argv);
+  } catch (error) {
+    await group.destroy();
+    await cleanUp();
+    throw error;
+  }
+  const enclosure = new HostEnclosure(profile, group, launched, cleanUp, plan.environment);
+  await enclosure.start(hardening);
+  return enclosure;
+}
+
+/** The kernel refuses a right that it does not know, and has no ruleset to give when Landlock is off. */
+export const lacksLandlock = (error: unknown): boolean => hasErrno(error, "EINVAL", "ENOSYS", "EOPNOTSUPP");
 
 /** An adapter whose commands run on the host's kernel. Such adapters differ only in what makes the namespaces. */
 export abstract class HostAdapter implements Adapter {
@@ -49,8 +83,7 @@ export abstract class HostAdapter implements Adapter {
       const prober = this.prober(findings);
       if (this.site.group instanceof Obstacle) throw this.site.group;
       await prober.proveSandbox().catch((error) => {
-        // The kernel refuses a right that it does not know, and has no ruleset to give when Landlock is off.
-        if (!this.landlock || !["EINVAL", "ENOSYS", "EOPNOTSUPP"].includes(error.code)) throw error;
+        if (!this.landlock || !lacksLandlock(error)) throw error;
         this.landlock = false;
         return prober.proveSandbox();
       });
@@ -74,26 +107,7 @@ export abstract class HostAdapter implements Adapter {
       cpus: profile.limits.cpus,
       writable: this.landlock ? writablePaths(profile) : undefined,
     };
-    let prepared: Disposable | undefined;
-    const cleanUp = async (): Promise<void> => {
-      prepared?.[Symbol.dispose]();
-      if (staging.usesScratch) await removeTree(join(this.site.scratch, name));
-    };
-    if (this.site.group instanceof Obstacle) throw this.site.group;
-    const group = this.site.group.create(name, profile.limits);
-    let launched: Launched;
-    try {
-      prepared = plan.prepare?.();
-      await staging.prepare();
-      launched = launch(plan.argv);
-    } catch (error) {
-      await group.destroy();
-      await cleanUp();
-      throw error;
-    }
-    const enclosure = new HostEnclosure(profile, group, launched, cleanUp, plan.environment);
-    await enclosure.start(hardening);
-    return enclosure;
+    return openOnHost(this.site, profile, name, { ...plan, staging, hardening });
   }
 
   #staging(profile: Profile, name: string): Staging {

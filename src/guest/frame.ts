@@ -4,6 +4,7 @@ export const HEADER_BYTES = 9;
 export const MAX_CHUNK = 256 * 1024;
 export const INPUT_WINDOW = 256 * 1024;
 export const GATE_TOKEN = "G";
+export const INHERITED_FD = 7;
 
 export enum Frame {
   Configure = 1,
@@ -26,6 +27,17 @@ export enum Frame {
   Stderr = 70,
   InputTaken = 71,
   InputBroken = 72,
+  Mount = 96,
+  ReadFile = 97,
+  WriteFile = 98,
+  MakeDirectory = 99,
+  RemoveDirectory = 100,
+  SetClock = 101,
+  Reseed = 102,
+  EnterRoot = 103,
+  SetUser = 104,
+  NextGroup = 105,
+  SignalEach = 106,
 }
 
 export enum SpawnFlag {
@@ -34,6 +46,7 @@ export enum SpawnFlag {
   Sweep = 4,
   HostGate = 8,
   ProgramFd = 16,
+  InheritedFd = 32,
 }
 
 /** Where a child was when it failed to become the command. */

@@ -21,6 +21,8 @@ export interface SpawnOptions {
   gateFd?: number;
   /** The program's own bytes, run in place of whatever its name finds. */
   programFd?: number;
+  /** A descriptor that the program finds open as `INHERITED_FD`. */
+  inheritedFd?: number;
 }
 
 export interface Program {
@@ -67,9 +69,9 @@ export class GuestProcess implements Peer {
 
   constructor(
     private readonly channel: Channel,
-    { stdin, terminal, sweep, groupFds = [], gateFd, programFd }: SpawnOptions,
+    { stdin, terminal, sweep, groupFds = [], gateFd, programFd, inheritedFd }: SpawnOptions,
   ) {
-    channel.sendDescriptors([...groupFds, gateFd, programFd].filter((fd) => fd !== undefined));
+    channel.sendDescriptors([...groupFds, gateFd, programFd, inheritedFd].filter((fd) => fd !== undefined));
     this.#id = channel.register(this);
     this.input = new GuestInput(channel, this.#id);
     if (!stdin && !terminal) this.input.abandon();
@@ -78,7 +80,8 @@ export class GuestProcess implements Peer {
       (terminal ? SpawnFlag.Terminal : 0) |
       (sweep ? SpawnFlag.Sweep : 0) |
       (gateFd === undefined ? 0 : SpawnFlag.HostGate) |
-      (programFd === undefined ? 0 : SpawnFlag.ProgramFd);
+      (programFd === undefined ? 0 : SpawnFlag.ProgramFd) |
+      (inheritedFd === undefined ? 0 : SpawnFlag.InheritedFd);
     channel.send(Frame.Spawn, this.#id, flags, terminal?.rows ?? 0, terminal?.columns ?? 0, groupFds.length);
   }
 

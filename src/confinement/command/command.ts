@@ -20,7 +20,7 @@ export interface Invocation {
   cwd?: string;
 }
 
-export interface HoldOptions extends Pick<SpawnOptions, "stdin" | "terminal" | "gateFd" | "programFd"> {
+export interface HoldOptions extends Pick<SpawnOptions, "stdin" | "terminal" | "gateFd" | "programFd" | "inheritedFd"> {
   /** This command's own, in a lasting sandbox. */
   limits?: GroupLimits;
 }

@@ -13,7 +13,7 @@ import { diagnose } from "./diagnose.js";
 import { type Bubblewrap, renderLaunch } from "./render-launch.js";
 import { SystemView } from "./system-view.js";
 
-function findBubblewrap(): Bubblewrap {
+export function findBubblewrap(): Bubblewrap {
   const path = findProgram("bwrap");
   if (!path) throw new Obstacle("bubblewrap is not installed", "install the package bubblewrap");
   let help: string | undefined;

@@ -12,6 +12,16 @@ export interface Bubblewrap {
 
 const NAMESPACES = ["user", "pid", "net", "ipc", "uts", "cgroup"].map((name) => `--unshare-${name}`);
 
+/** How every command line of bubblewrap's begins. */
+export function isolation(bubblewrap: Bubblewrap): string[] {
+  return [
+    bubblewrap.path,
+    ...NAMESPACES,
+    ...["--uid", String(GUEST_USER.uid), "--gid", String(GUEST_USER.gid), "--hostname", GUEST_HOSTNAME],
+    ...["--cap-drop", "ALL", "--new-session", "--as-pid-1"],
+  ];
+}
+
 function memoryFilesystems(profile: Profile, bubblewrap: Bubblewrap): string[] {
   return memoryDirectories(profile).flatMap(({ path, bytes }) => [
     ...(bytes && bubblewrap.sizesTmpfs() ? ["--size", String(bytes)] : []),
@@ -26,10 +36,7 @@ export function renderLaunch(profile: Profile, bubblewrap: Bubblewrap, view: Sys
   const system = view.render(staged ? staging.add(view.etc, "etc") : view.etc, profile.shares);
   const mounts = staged ? staging.mounts : [{ source: profile.workspace, guest: WORKSPACE_PATH, writable: true }];
   const argv = [
-    bubblewrap.path,
-    ...NAMESPACES,
-    ...["--uid", String(GUEST_USER.uid), "--gid", String(GUEST_USER.gid), "--hostname", GUEST_HOSTNAME],
-    ...["--cap-drop", "ALL", "--new-session", "--as-pid-1"],
+    ...isolation(bubblewrap),
     ...system.args,
     ...memoryFilesystems(profile, bubblewrap),
     ...mounts.flatMap(({ source, guest, writable }) => [writable ? "--bind" : "--ro-bind", source, guest]),

@@ -13,9 +13,11 @@ export const LIVE_PATHS = ["/etc/alternatives", "/etc/ld.so.cache", "/var/lib/gh
 /** No namespace covers these, and they tell of the host and its user. */
 export const MASKED_PATHS = ["/proc/keys", "/proc/cmdline"];
 
+const sharesInEtc = (shares: readonly Share[]): boolean => shares.some(({ guest }) => isWithin(guest, "/etc"));
+
 /** The part of bubblewrap's arguments that shows the host's programs, read-only, with an /etc made for the sandbox. */
 export class SystemView {
-  readonly #programs: string[] = [];
+  readonly #programs: [option: string, source: string, path: string][] = [];
   readonly #live = LIVE_PATHS.filter((path) => existsSync(path));
   readonly #masked = MASKED_PATHS.filter((path) => existsSync(path));
 
@@ -23,8 +25,8 @@ export class SystemView {
   constructor(readonly etc: string) {
     for (const path of SYSTEM_DIRECTORIES) {
       const entry = lstatSync(path, { throwIfNoEntry: false });
-      if (entry?.isSymbolicLink()) this.#programs.push("--symlink", readlinkSync(path), path);
-      else if (entry) this.#programs.push("--ro-bind", path, path);
+      if (entry?.isSymbolicLink()) this.#programs.push(["--symlink", readlinkSync(path), path]);
+      else if (entry) this.#programs.push(["--ro-bind", path, path]);
     }
     writeSystemFiles(etc);
     for (const path of this.#live.filter((candidate) => isWithin(candidate, "/etc"))) {
@@ -36,30 +38,36 @@ export class SystemView {
 
   /** `etc` is where bubblewrap finds this view's directory. Gives the arguments, and the init's path inside. */
   render(etc: string, shares: readonly Share[]): { args: string[]; init: string } {
+    const args = [...this.renderFiles(etc, shares), "--dev", "/dev", "--proc", "/proc"];
+    for (const path of this.#masked) args.push("--ro-bind", join(etc, "resolv.conf"), path);
+    if (!sharesInEtc(shares)) return { args, init: `/etc/${INIT_NAME}` };
+    const init = `/dev/${INIT_NAME}`;
+    return { args: [...args, "--ro-bind", join(etc, INIT_NAME), init], init };
+  }
+
+  /** The view without /dev and /proc, laid out beneath `root`. */
+  renderFiles(etc: string, shares: readonly Share[], root = ""): string[] {
     const guests = shares.map(({ guest }) => guest);
     const absent = guests.find((guest) => SYSTEM_DIRECTORIES.some((top) => isWithin(guest, top)) && !existsSync(guest));
     if (absent) throw unusableShare(`${JSON.stringify(absent)} would be new in the read-only system; share elsewhere`);
 
-    const args = [...this.#programs, "--dev", "/dev"];
-    let init = `/etc/${INIT_NAME}`;
-    if (guests.some((guest) => isWithin(guest, "/etc"))) {
+    const entries = [...this.#programs];
+    if (sharesInEtc(shares)) {
       // A read-only /etc has no room for a mount point, so it is put together entry by entry.
-      init = `/dev/${INIT_NAME}`;
-      args.push("--ro-bind", join(etc, INIT_NAME), init);
       for (const name of readdirSync(this.etc).filter((entry) => entry !== INIT_NAME)) {
         const target = `/etc/${name}`;
         if (guests.some((guest) => isWithin(guest, target))) continue;
         const own = join(this.etc, name);
-        if (lstatSync(own).isSymbolicLink()) args.push("--symlink", readlinkSync(own), target);
-        else args.push("--ro-bind", join(etc, name), target);
+        if (lstatSync(own).isSymbolicLink()) entries.push(["--symlink", readlinkSync(own), target]);
+        else entries.push(["--ro-bind", join(etc, name), target]);
       }
     } else {
-      args.push("--ro-bind", etc, "/etc");
+      entries.push(["--ro-bind", etc, "/etc"]);
     }
-    for (const path of this.#live) args.push("--ro-bind", path, path);
-    args.push("--proc", "/proc");
-    for (const path of this.#masked) args.push("--ro-bind", join(etc, "resolv.conf"), path);
-    args.push("--dir", "/run", "--dir", "/var", "--symlink", "../tmp", "/var/tmp");
-    return { args, init };
+    for (const path of this.#live) entries.push(["--ro-bind", path, path]);
+    return [
+      ...entries.flatMap(([option, source, path]) => [option, source, root + path]),
+      ...["--dir", `${root}/run`, "--dir", `${root}/var`, "--symlink", "../tmp", `${root}/var/tmp`],
+    ];
   }
 }

@@ -44,7 +44,7 @@ export class Prober {
 
   /** `init` is the init's path inside. `base` goes into every profile, as an image must. */
   constructor(
-    private readonly adapter: Adapter,
+    private readonly adapter: Pick<Adapter, "backend" | "open">,
     private readonly site: Site,
     private readonly findings: Findings,
     private readonly init: string,

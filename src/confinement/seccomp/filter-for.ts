@@ -7,12 +7,16 @@ import { ARCHITECTURES, type Architecture } from "./syscall-numbers.js";
 
 const compiled = new Map<boolean, Buffer>();
 
+/** Whether the sandbox can write somewhere that other accounts on the host can reach. */
+export const sharesWrites = ({ workspaceIsPrivate, shares }: Profile): boolean =>
+  !workspaceIsPrivate || shares.some(({ mode }) => mode === ShareMode.RW);
+
 /** The seccomp program for a profile on this machine. */
-export function filterFor({ workspaceIsPrivate, shares }: Profile): Buffer {
+export function filterFor(profile: Profile): Buffer {
   if (!(process.arch in ARCHITECTURES)) {
     throw new Obstacle(`Cordon has no system call filter for ${process.arch}`, "use an x86_64 or aarch64 machine");
   }
-  const writesToHost = !workspaceIsPrivate || shares.some(({ mode }) => mode === ShareMode.RW);
+  const writesToHost = sharesWrites(profile);
   const filter = compiled.get(writesToHost) ?? compileFilter(seccompRules(writesToHost), process.arch as Architecture);
   compiled.set(writesToHost, filter);
   return filter;

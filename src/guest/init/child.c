@@ -14,6 +14,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "machine.h"
+
 static int status_fd;
 
 static void report(enum stage stage, int error) {
@@ -40,7 +42,7 @@ static void keep_only(int fds[CHILD_FDS]) {
   status_fd = fds[CHILD_STATUS];
   for (int i = 0; i < CHILD_FDS; i++) {
     if (fds[i] < 0) close(i);
-    else if (dup3(fds[i], i, i > CHILD_STDERR ? O_CLOEXEC : 0) < 0) fail(STAGE_PREPARE);
+    else if (dup3(fds[i], i, i > CHILD_STDERR && i != CHILD_INHERITED ? O_CLOEXEC : 0) < 0) fail(STAGE_PREPARE);
   }
   status_fd = CHILD_STATUS;
   close_from(CHILD_FDS);
@@ -87,6 +89,7 @@ void become_command(struct child_plan *plan) {
   for (size_t i = 0; i < plan->group_count; i++) {
     if (write(plan->groups[i], "0", 1) != 1) fail(STAGE_JOIN);
   }
+  if (!machine_demote_child()) fail(STAGE_JOIN);
   keep_only(plan->fds);
   sigset_t none;
   sigemptyset(&none);

@@ -3,7 +3,10 @@
 #include "channel.h"
 
 // The descriptors that the child keeps, under these numbers.
-enum child_fd { CHILD_STDIN, CHILD_STDOUT, CHILD_STDERR, CHILD_GATE, CHILD_STATUS, CHILD_COMMAND, CHILD_PROGRAM, CHILD_FDS };
+enum child_fd {
+  CHILD_STDIN, CHILD_STDOUT, CHILD_STDERR,
+  CHILD_GATE, CHILD_STATUS, CHILD_COMMAND, CHILD_PROGRAM, CHILD_INHERITED, CHILD_FDS
+};
 
 struct child_plan {
   uint32_t flags;

@@ -15,6 +15,7 @@
 #include "become-user.h"
 #include "child.h"
 #include "harden.h"
+#include "machine.h"
 #include "orphans.h"
 #include "probe.h"
 #include "process.h"
@@ -62,7 +63,7 @@ static void on_frame(enum frame_type type, uint32_t id, struct reader *payload) 
     process_spawn(id, payload);
     break;
   default:
-    process_handle(type, id, payload);
+    if (!machine_handle(type, id, payload)) process_handle(type, id, payload);
   }
   if (payload->broken) {
     errno = EBADMSG;
@@ -80,6 +81,7 @@ static void on_child_signal(__attribute__((unused)) void *subject) {
 int main(int argc, char **argv) {
   if (argc > 1 && strcmp(argv[1], "probe") == 0) return probe(argv + 2);
   if (argc > 3 && strcmp(argv[1], "as") == 0) become_user(argv[2], argv[3]);
+  if (argc > 2 && strcmp(argv[1], "machine") == 0) machine_boot(argv + 2);
   if (getpid() != 1) adopt_orphans();
 
   // Commands have this process's uid. Undumpable, it cannot be traced, and procfs hides its descriptors.

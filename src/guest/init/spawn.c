@@ -51,11 +51,13 @@ static bool open_terminal(struct process *process, int *fds, const struct winsiz
          copy_fd(&process->input.fd, master) && copy_fd(&process->outputs[0].fd, master);
 }
 
-// The host passes its cgroups' descriptors, then the gate's and the program's if the flags say so.
+// The host passes its cgroups' descriptors, then the gate's, the program's and one to inherit if the flags say so.
 static bool take_passed_fds(struct child_plan *plan, size_t group_count) {
-  size_t count = group_count + !!(plan->flags & SPAWN_HOST_GATE) + !!(plan->flags & SPAWN_PROGRAM_FD);
+  size_t count = group_count + !!(plan->flags & SPAWN_HOST_GATE) + !!(plan->flags & SPAWN_PROGRAM_FD) +
+                 !!(plan->flags & SPAWN_INHERITED_FD);
   errno = EINVAL;
   if (count > MAX_PASSED_FDS || !channel_take_fds(plan->groups, count)) return false;
+  if (plan->flags & SPAWN_INHERITED_FD) plan->fds[CHILD_INHERITED] = plan->groups[--count];
   if (plan->flags & SPAWN_PROGRAM_FD) plan->fds[CHILD_PROGRAM] = plan->groups[--count];
   if (plan->flags & SPAWN_HOST_GATE) plan->fds[CHILD_GATE] = plan->groups[--count];
   plan->group_count = count;

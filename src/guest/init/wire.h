@@ -32,10 +32,22 @@ enum frame_type {
   STDERR = 70,
   INPUT_TAKEN = 71, // bytes
   INPUT_BROKEN = 72,
+  // Requests that only the init of a virtual machine takes.
+  MOUNT = 96,            // flags, source, target, type, options
+  READ_FILE = 97,        // path; answered with its bytes
+  WRITE_FILE = 98,       // whether to create it, path, bytes
+  MAKE_DIRECTORY = 99,   // path
+  REMOVE_DIRECTORY = 100,// path
+  SET_CLOCK = 101,       // seconds, nanoseconds
+  RESEED = 102,          // random bytes
+  ENTER_ROOT = 103,      // path
+  SET_USER = 104,        // uid, gid
+  NEXT_GROUP = 105,      // the file through which the next child joins a cgroup
+  SIGNAL_EACH = 106,     // number, pids
 };
 
 enum { CONFIGURE_LANDLOCK = 1 };
-enum { SPAWN_STDIN = 1, SPAWN_TERMINAL = 2, SPAWN_SWEEP = 4, SPAWN_HOST_GATE = 8, SPAWN_PROGRAM_FD = 16 };
+enum { SPAWN_STDIN = 1, SPAWN_TERMINAL = 2, SPAWN_SWEEP = 4, SPAWN_HOST_GATE = 8, SPAWN_PROGRAM_FD = 16, SPAWN_INHERITED_FD = 32 };
 enum stage { STAGE_HELD, STAGE_PREPARE, STAGE_JOIN, STAGE_DIRECTORY, STAGE_EXEC, STAGE_INTERPRETER };
 enum { GATE_TOKEN = 'G' };
 

@@ -1,0 +1,96 @@
+import { readFileSync } from "node:fs";
+import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
+import type { Adapter, Site } from "../adapter.js";
+import { Findings } from "../findings.js";
+import { diagnose } from "../linux/diagnose.js";
+import { Obstacle } from "../obstacle.js";
+import { Prober } from "../probe/prober.js";
+import type { Profile } from "../profile.js";
+import { INIT_NAME } from "../system-files.js";
+import { MachineImage } from "./machine-image.js";
+import { type MachineOrder, Machines } from "./machines.js";
+import { BootError } from "./qemu.js";
+import { type Accelerator, shapeFor } from "./shape.js";
+import { VmCache } from "./vm-cache.js";
+import { VmEnclosure } from "./vm-enclosure.js";
+
+const BOOT_ID = "/proc/sys/kernel/random/boot_id";
+
+/** A QEMU guest with a kernel of its own. */
+export class VmAdapter implements Adapter {
+  readonly backend = Backend.VM;
+  readonly #machines: Machines;
+  #image: MachineImage | undefined;
+  #accelerator: Accelerator = "tcg";
+
+  constructor(
+    private readonly site: Site,
+    private readonly cache: VmCache = new VmCache(),
+  ) {
+    this.#machines = new Machines(site);
+  }
+
+  async probe(only?: Profile): Promise<Capability> {
+    try {
+      const prepared = this.#currentImage().manifest.accelerator;
+      if (this.site.group instanceof Obstacle) throw this.site.group;
+      return await this.#prove(prepared, only).catch((error) => {
+        // The wall is the same without KVM, and the facts say which it is.
+        if (prepared === "tcg") throw error;
+        return this.#prove("tcg", only);
+      });
+    } catch (error) {
+      const findings = new Findings(this.backend);
+      findings.miss("processRun", obstacleOf(error as Error));
+      return findings.capability;
+    }
+  }
+
+  render(profile: Profile, name: string): string[] {
+    return this.#machines.render(this.#order(profile, name));
+  }
+
+  async open(profile: Profile, name: string): Promise<VmEnclosure> {
+    return VmEnclosure.open(profile, await this.#machines.restore(this.#order(profile, name)));
+  }
+
+  async #prove(accelerator: Accelerator, only?: Profile): Promise<Capability> {
+    this.#accelerator = accelerator;
+    const findings = new Findings(this.backend);
+    const bootIds = new Set<string>();
+    const open = async (profile: Profile, name: string): Promise<VmEnclosure> => {
+      const enclosure = await this.open(profile, name);
+      bootIds.add(await enclosure.qemu.machine.readFile(BOOT_ID).catch(() => readFileSync(BOOT_ID, "utf8")));
+      return enclosure;
+    };
+    const prober = new Prober({ backend: this.backend, open }, this.site, findings, `/etc/${INIT_NAME}`);
+    await prober.proveSandbox();
+    await prober.proveShares(true, only);
+    findings.record("ownKernel", !bootIds.has(readFileSync(BOOT_ID, "utf8")), {
+      cause: "the guest did not show a boot of its own",
+      cure: 'run "cordon vm prepare" with another kernel',
+    });
+    findings.facts.vmAccelerator = accelerator;
+    return findings.capability;
+  }
+
+  /** Read each time, since `vm prepare` may run beside a daemon. */
+  #currentImage(): MachineImage {
+    const manifest = this.cache.manifest();
+    const same = this.#image && JSON.stringify(this.#image.manifest) === JSON.stringify(manifest);
+    this.#image = same && this.#image ? this.#image : new MachineImage(this.cache, manifest);
+    return this.#image;
+  }
+
+  #order(profile: Profile, name: string): MachineOrder {
+    return { image: this.#currentImage(), shape: shapeFor(profile.limits, this.#accelerator), profile, name };
+  }
+}
+
+export function obstacleOf(error: Error): Obstacle {
+  if (error instanceof Obstacle) return error;
+  if (error instanceof BootError) return new Obstacle(error.message, 'run "cordon vm prepare", or name another kernel');
+  const { syscall } = error as NodeJS.ErrnoException;
+  if (syscall) return new Obstacle(error.message, "make room in CORDON_VM_DIR, and let this user write there");
+  return diagnose(error.message);
+}

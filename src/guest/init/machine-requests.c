@@ -1,0 +1,152 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <linux/random.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/fsuid.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "channel.h"
+#include "machine.h"
+
+static struct {
+  bool named;
+  uid_t uid;
+  gid_t gid;
+} user;
+static char next_group[PATH_MAX];
+
+static struct {
+  uint32_t error;
+  uint8_t bytes[MAX_CHUNK - sizeof(uint32_t)];
+} answer;
+static size_t answer_size;
+
+// Closes `fd`, and keeps the errno of the work that was done with it.
+static bool done_with(int fd, bool succeeded) {
+  int error = errno;
+  if (fd >= 0) close(fd);
+  errno = error;
+  return succeeded;
+}
+
+static bool write_file(const char *path, int flags, const void *bytes, size_t size) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC | flags, 0644);
+  return done_with(fd, fd >= 0 && write(fd, bytes, size) >= 0);
+}
+
+static bool read_file(const char *path) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  ssize_t count = -1;
+  while (fd >= 0 && (count = read(fd, answer.bytes + answer_size, sizeof answer.bytes - answer_size)) > 0) {
+    answer_size += count;
+  }
+  return done_with(fd, count == 0);
+}
+
+static bool mount_one(struct reader *request) {
+  uint32_t flags = take_u32(request);
+  const char *source = take_string(request), *target = take_string(request), *type = take_string(request);
+  return mount(source, target, type, flags, take_string(request)) == 0;
+}
+
+static bool set_clock(struct reader *request) {
+  struct timespec now = {.tv_sec = take_u32(request)};
+  now.tv_nsec = take_u32(request);
+  return clock_settime(CLOCK_REALTIME, &now) == 0;
+}
+
+// Bytes that are only added to the pool would not be used until the kernel next reseeds by itself.
+static bool reseed(struct reader *seed) {
+  int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+  int bits = seed->left * CHAR_BIT;
+  return done_with(fd, fd >= 0 && write(fd, seed->at, seed->left) >= 0 && ioctl(fd, RNDADDTOENTCNT, &bits) == 0 &&
+                           ioctl(fd, RNDRESEEDCRNG) == 0);
+}
+
+// The working directory stays behind, so the host's relative paths reach what no command can.
+static bool enter_root(const char *path) {
+  int here = open(".", O_PATH | O_CLOEXEC);
+  return done_with(here, here >= 0 && chdir(path) == 0 && mount(".", "/", NULL, MS_MOVE, NULL) == 0 &&
+                             chroot(".") == 0 && fchdir(here) == 0);
+}
+
+static bool set_user(struct reader *request) {
+  user.uid = take_u32(request);
+  user.gid = take_u32(request);
+  // The bounding set only limits what an exec gains, so the init keeps the rights that it has.
+  for (int capability = 0; user.uid != 0 && prctl(PR_CAPBSET_READ, capability) >= 0; capability++) {
+    if (prctl(PR_CAPBSET_DROP, capability) < 0) return false;
+  }
+  return user.named = true;
+}
+
+static bool signal_each(struct reader *request) {
+  int number = take_u32(request);
+  while (request->left > 0 && !request->broken) {
+    pid_t pid = take_u32(request);
+    if (pid > 1 && kill(pid, number) < 0 && errno != ESRCH) return false;
+  }
+  return true;
+}
+
+static bool perform(enum frame_type type, struct reader *request) {
+  switch (type) {
+  case MOUNT:
+    return mount_one(request);
+  case READ_FILE:
+    return read_file(take_string(request));
+  case WRITE_FILE: {
+    int flags = take_u32(request) ? O_CREAT : 0;
+    const char *path = take_string(request);
+    return write_file(path, flags, request->at, request->left);
+  }
+  case MAKE_DIRECTORY:
+    return mkdir(take_string(request), 0755) == 0;
+  case REMOVE_DIRECTORY:
+    return rmdir(take_string(request)) == 0;
+  case SET_CLOCK:
+    return set_clock(request);
+  case RESEED:
+    return reseed(request);
+  case ENTER_ROOT:
+    return enter_root(take_string(request));
+  case SET_USER:
+    return set_user(request);
+  case NEXT_GROUP:
+    return snprintf(next_group, sizeof next_group, "%s", take_string(request)) >= 0;
+  default:
+    return signal_each(request);
+  }
+}
+
+static void use_files_as(uid_t uid, gid_t gid) {
+  setfsgid(gid);
+  setfsuid(uid);
+}
+
+bool machine_handle(enum frame_type type, uint32_t id, struct reader *payload) {
+  if (!machine_is_booted() || type < MOUNT || type > SIGNAL_EACH) return false;
+  answer_size = 0;
+  use_files_as(0, 0);
+  answer.error = perform(type, payload) ? 0 : errno;
+  // Pipes and terminals belong to whoever makes them, and a command must be able to open its own again.
+  use_files_as(user.uid, user.gid);
+  channel_send(REPLY, id, &answer, sizeof answer.error + answer_size);
+  return true;
+}
+
+bool machine_demote_child(void) {
+  if (!machine_is_booted()) return true;
+  use_files_as(0, 0);
+  errno = EPERM;
+  return user.named && write_file(next_group, 0, "0", 1) && chdir("/") == 0 && setgroups(0, NULL) == 0 &&
+         setresgid(user.gid, user.gid, user.gid) == 0 && setresuid(user.uid, user.uid, user.uid) == 0;
+}
