@@ -19,7 +19,7 @@ export class SandboxCreateRpc extends RpcCommand<typeof SandboxService.method.cr
     "--processes": "N",
     "--share": "HOST:GUEST[:ro|rw|copy]",
     "--allow": "HOST[:PORT]",
-    "--backend": "linux|oci|vm|local",
+    "--backend": "linux|oci|vm",
     "--image": "NAME@sha256:HEX",
     "--facts-digest": "DIGEST",
     "--labels": "JSON|K=V",

@@ -22,7 +22,7 @@ export class SessionStartRpc extends RpcCommand<typeof SessionService.method.sta
     "--processes": "N",
     "--output-bytes": "N",
     "--allow": "HOST[:PORT]",
-    "--backend": "linux|oci|vm|local",
+    "--backend": "linux|oci|vm",
     "--image": "NAME@sha256:HEX",
     "--facts-digest": "DIGEST",
     "--labels": "JSON|K=V",
@@ -43,7 +43,7 @@ export class SessionStartRpc extends RpcCommand<typeof SessionService.method.sta
   memoryBytesInput = Option.String("--memory-bytes", { description: "Memory of the whole tree in bytes, `/tmp` included. On a workspace, 256 MiB unless given." });
   processesInput = Option.String("--processes", { description: "Processes and threads at once. On a workspace, 64 unless given." });
   outputBytesInput = Option.String("--output-bytes", { description: "Bytes of each stream to record, half from its head and half from its tail: 1 MiB unless given. Live output is never cut." });
-  stdinInput = Option.Boolean("--stdin", { description: "Keep stdin open for input. Otherwise it ends after `input`." });
+  stdinInput = Option.Boolean("--stdin", { description: "Keep stdin open for input. Otherwise it is closed." });
   ttyInput = Option.Boolean("--tty", { description: "Give the command a controlling terminal, which takes input and carries both streams as stdout." });
   allowInput = Option.Array("--allow", { description: "Hosts that may be reached through the daemon's proxy. `*.example.org` matches subdomains only. Without a port, 80 and 443. With none, there is no network. May be repeated." });
   backendInput = Option.String("--backend", { description: "The kind of wall: `linux` unless given." });

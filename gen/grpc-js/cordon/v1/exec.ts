@@ -173,7 +173,7 @@ export interface ExecRequest {
   outputBytes?:
     | number
     | undefined;
-  /** Keep stdin open for input. Otherwise it ends after `input`. */
+  /** Keep stdin open for input. Otherwise it is closed. */
   stdin: boolean;
   /**
    * Give the command a controlling terminal, which takes input and carries both
@@ -184,7 +184,7 @@ export interface ExecRequest {
   size:
     | TerminalSize
     | undefined;
-  /** The first bytes of stdin. */
+  /** The first bytes of stdin, or without `stdin` all of it. */
   input: Buffer;
   /**
    * Hosts that may be reached through the daemon's proxy. `*.example.org` matches
