@@ -1,0 +1,39 @@
+import { once } from "node:events";
+import { writeFileSync } from "node:fs";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { afterAll, expect, test } from "vitest";
+import { ShareMode } from "../../../gen/es/cordon/v1/sandbox_pb.js";
+import { collect } from "../../../src/confinement/command/collect.js";
+import { LinuxAdapter } from "../../../src/confinement/linux/linux-adapter.js";
+import { testSite } from "../../support/site.js";
+import { scratchDirectory } from "../../support/trees.js";
+
+const { site, profile, close } = await testSite();
+afterAll(close);
+const adapter = new LinuxAdapter(site, false);
+const { facts } = await adapter.probe();
+const CONNECT =
+  "import socket; print(open('/shared/file').read(), socket.socket(socket.AF_UNIX).connect_ex('/shared/socket'))";
+
+test("an ro share still closes a host socket, and an rw share is refused while one is live", async () => {
+  expect([facts.filesystemView, facts.shareSocketsClosed]).toEqual([true, undefined]);
+  await using host = scratchDirectory();
+  writeFileSync(join(host.path, "file"), "read");
+  const server = createServer((socket) => socket.destroy());
+  const open = (mode) =>
+    adapter.open({ ...profile, shares: [{ host: host.path, guest: "/shared", mode }] }, `share-${mode}`);
+  const connect = async (enclosure) => {
+    const { stdout } = await collect(enclosure, { argv: ["python3", "-c", CONNECT] }, {});
+    await enclosure.close();
+    return stdout.toString();
+  };
+
+  const openedBefore = await open(ShareMode.RW);
+  await once(server.listen(join(host.path, "socket")), "listening");
+  // The control, and the limit that the security page states: a socket that comes later is in reach.
+  expect(await connect(openedBefore)).toBe("read 0\n");
+  expect(await connect(await open(ShareMode.RO))).toBe("read 111\n");
+  await expect(open(ShareMode.RW)).rejects.toThrow("sandbox.share-holds-socket");
+  server.close();
+});
