@@ -4,6 +4,7 @@ inputs:
   - directory: proto
     paths:
       - proto/cordon
+      - proto/grpc
 plugins:
   - local: protoc-gen-es
     out: gen/es
@@ -21,8 +22,12 @@ plugins:
       - buf.validate
       - cordon.v1.argument
       - cordon.v1.code_info
+      - cordon.v1.operator_only
       - cordon.v1.refuses
       - cordon.v1.verb
+      - grpc.health.v1
+      - grpc.reflection.v1
+      - grpc.reflection.v1alpha
     opt:
       - outputServices=grpc-js
       - esModuleInterop=true

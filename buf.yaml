@@ -12,8 +12,10 @@ lint:
     - RPC_RESPONSE_STANDARD_NAME
   ignore:
     - proto/buf
+    - proto/grpc
 breaking:
   use:
     - FILE
   ignore:
     - proto/buf
+    - proto/grpc

@@ -11,7 +11,8 @@ runNodeJs(
     parseOptions: (options) => ({ write: options.find(({ key }) => key === "write")?.value }),
     generateTs(schema) {
       const write = schema.options.write === "reference" ? writeReference : writeCommands;
-      for (const [name, text] of write(new Api(schema.files, schema.allFiles))) {
+      const own = schema.files.filter((file) => !file.name.startsWith("grpc/"));
+      for (const [name, text] of write(new Api(own, schema.allFiles))) {
         schema.generateFile(name).print(text.trimEnd());
       }
     },

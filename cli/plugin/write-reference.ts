@@ -36,7 +36,8 @@ function servicesPage(api: Api): string[] {
   return [
     "Each RPC lists the [refusals](refusals.md) particular to it. Any may also fail with `request.invalid`, " +
       "`request.too-large`, `daemon.stopping` or `host.failure`, and one that takes an `operation_id` with " +
-      "`operation.request-conflict` or `operation.outcome-unknown`.",
+      "`operation.request-conflict` or `operation.outcome-unknown`. A [remote caller](../remote.md) may also get an " +
+      "`auth.*` code.",
     ...services.flatMap((service) => [`## ${service.typeName}`, commentOf(service), ...service.methods.flatMap(rpc)]),
   ];
 }

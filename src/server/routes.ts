@@ -8,6 +8,7 @@ import { MetricsService } from "../../gen/es/cordon/v1/metrics_pb.js";
 import { OperationService } from "../../gen/es/cordon/v1/operation_pb.js";
 import { SandboxService } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { SessionService } from "../../gen/es/cordon/v1/session_pb.js";
+import { TokenService } from "../../gen/es/cordon/v1/token_pb.js";
 import { WorkspaceService } from "../../gen/es/cordon/v1/workspace_pb.js";
 import { agentHandlers } from "./handlers/agent-handlers.js";
 import { eventHandlers } from "./handlers/event-handlers.js";
@@ -18,10 +19,14 @@ import { metricsHandlers } from "./handlers/metrics-handlers.js";
 import { operationHandlers } from "./handlers/operation-handlers.js";
 import { sandboxHandlers } from "./handlers/sandbox-handlers.js";
 import { sessionHandlers } from "./handlers/session-handlers.js";
+import { tokenHandlers } from "./handlers/token-handlers.js";
 import { workspaceHandlers } from "./handlers/workspace-handlers.js";
 import type { Services } from "./services.js";
+import { standardRoutes } from "./standard-routes.js";
 
 export function routes(router: ConnectRouter, services: Services): void {
+  standardRoutes(router, services.stopping);
+  router.service(TokenService, tokenHandlers(services.tokens));
   router.service(WorkspaceService, workspaceHandlers(services.workspaces));
   router.service(MachineService, machineHandlers(services.machine));
   router.service(ExecService, execHandlers(services.execs, services.sessions));

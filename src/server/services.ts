@@ -1,6 +1,7 @@
-import { realpathSync } from "node:fs";
+import { existsSync, realpathSync } from "node:fs";
 import { type DescMethod, getOption } from "@bufbuild/protobuf";
 import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
+import { Tokens } from "../auth/tokens.js";
 import { Execs } from "../exec/execs.js";
 import { OneShots } from "../exec/one-shots.js";
 import { Sessions } from "../exec/sessions.js";
@@ -24,9 +25,12 @@ export class Services {
   readonly execs: Execs;
   readonly sessions: Sessions;
   readonly sampler: Sampler;
+  readonly tokens: Tokens;
   readonly #oneShots: OneShots;
   readonly #takesWork = new Map<DescMethod, boolean>();
-  #stopping = false;
+  readonly #stop = new AbortController();
+  /** Aborted once it takes no new work. */
+  readonly stopping: AbortSignal = this.#stop.signal;
 
   constructor(
     readonly plane: ControlPlane,
@@ -38,11 +42,13 @@ export class Services {
     this.workspaces = new Workspaces(plane, this.storage);
     this.files = new Files(plane, this.workspaces, this.storage);
     this.machine = new Machine(stateDir, () => this.storage.probe());
-    const hidden = (): string[] => [stateDir, socket].map((path) => realpathSync(path));
+    const secrets = [stateDir, socket, ...(plane.settings.tls ? [plane.settings.tls.keyFile] : [])];
+    const hidden = (): string[] => secrets.filter(existsSync).map((path) => realpathSync(path));
     this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
     this.#oneShots = new OneShots(this.machine, this.workspaces, plane.log);
     this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });
     this.sessions = new Sessions(plane, this.execs);
+    this.tokens = new Tokens(plane);
     this.sampler = new Sampler(this);
     this.files.workspaceOf = (caller, id) => this.sandboxes.get(caller, id).workspace;
     this.storage.disk.running = () => this.execs.running();
@@ -62,7 +68,7 @@ export class Services {
 
   /** Refuses new work, and ends what still runs when `graceOver` resolves. Calls are served all the while. */
   async drain(graceOver: Promise<void>): Promise<void> {
-    this.#stopping = true;
+    this.#stop.abort();
     this.plane.leases.stop();
     const reason = refusal(RefusalCode.DAEMON_STOPPING, "the daemon was told to stop; run this again once it is back");
     this.execs.stopTaking(reason);
@@ -84,7 +90,7 @@ export class Services {
       this.#takesWork.set(method, getOption(method, refuses).includes(RefusalCode.HOST_DISK_LOW));
     }
     if (!this.#takesWork.get(method)) return;
-    if (this.#stopping) throw refuse(RefusalCode.DAEMON_STOPPING, "it takes no new work; retry once it is back");
+    if (this.stopping.aborted) throw refuse(RefusalCode.DAEMON_STOPPING, "it takes no new work; retry once it is back");
     this.storage.disk.admit();
   }
 }

@@ -73,6 +73,18 @@ export const migrations: readonly string[] = [
   CREATE INDEX sandboxes_by_state ON sandboxes (state, caller, id);
   CREATE INDEX sandboxes_by_end ON sandboxes (ended_at) WHERE ended_at IS NOT NULL;
 
+  -- Every row is the operator's. The holder is the caller that the token stands for.
+  CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    caller TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    holder TEXT NOT NULL,
+    hash BLOB NOT NULL UNIQUE
+  ) STRICT;
+  CREATE INDEX tokens_by_caller ON tokens (caller, id);
+  CREATE INDEX tokens_by_state ON tokens (state, caller, id);
+
   CREATE TABLE execs (
     id TEXT PRIMARY KEY,
     caller TEXT NOT NULL,

@@ -215,6 +215,26 @@ export enum RefusalCode {
   REFUSAL_CODE_SESSION_NO_TERMINAL = 602,
   /** REFUSAL_CODE_SESSION_INPUT_BACKLOG - Too many writes already wait for the command to read. */
   REFUSAL_CODE_SESSION_INPUT_BACKLOG = 603,
+  /** REFUSAL_CODE_AUTH_CREDENTIAL_MISSING - The call has neither a bearer token nor a client certificate. */
+  REFUSAL_CODE_AUTH_CREDENTIAL_MISSING = 850,
+  /** REFUSAL_CODE_AUTH_TOKEN_UNKNOWN - The token is none that this daemon made. */
+  REFUSAL_CODE_AUTH_TOKEN_UNKNOWN = 851,
+  /** REFUSAL_CODE_AUTH_TOKEN_REVOKED - The token was revoked, before the call or during it. */
+  REFUSAL_CODE_AUTH_TOKEN_REVOKED = 852,
+  /** REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE - The client certificate is not trusted, has expired, or names no caller. */
+  REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE = 853,
+  /** REFUSAL_CODE_AUTH_READ_ONLY - The call would change something, and the caller may only read. */
+  REFUSAL_CODE_AUTH_READ_ONLY = 854,
+  /** REFUSAL_CODE_AUTH_OPERATOR_ONLY - Only the owner of the daemon's socket may make this call. */
+  REFUSAL_CODE_AUTH_OPERATOR_ONLY = 855,
+  /** REFUSAL_CODE_AUTH_OVER_CEILING - A limit in the request is above the caller's ceiling. */
+  REFUSAL_CODE_AUTH_OVER_CEILING = 856,
+  /** REFUSAL_CODE_AUTH_CALLER_CAPACITY - The caller has as many open calls, or buffered bytes, as it may. */
+  REFUSAL_CODE_AUTH_CALLER_CAPACITY = 857,
+  /** REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY - The caller has as many workspaces as it may. */
+  REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY = 858,
+  /** REFUSAL_CODE_AUTH_SECRET_SPENT - The first request under this operation id made the token, and its secret cannot be shown again. */
+  REFUSAL_CODE_AUTH_SECRET_SPENT = 859,
   UNRECOGNIZED = -1,
 }
 
@@ -364,6 +384,36 @@ export function refusalCodeFromJSON(object: any): RefusalCode {
     case 603:
     case "REFUSAL_CODE_SESSION_INPUT_BACKLOG":
       return RefusalCode.REFUSAL_CODE_SESSION_INPUT_BACKLOG;
+    case 850:
+    case "REFUSAL_CODE_AUTH_CREDENTIAL_MISSING":
+      return RefusalCode.REFUSAL_CODE_AUTH_CREDENTIAL_MISSING;
+    case 851:
+    case "REFUSAL_CODE_AUTH_TOKEN_UNKNOWN":
+      return RefusalCode.REFUSAL_CODE_AUTH_TOKEN_UNKNOWN;
+    case 852:
+    case "REFUSAL_CODE_AUTH_TOKEN_REVOKED":
+      return RefusalCode.REFUSAL_CODE_AUTH_TOKEN_REVOKED;
+    case 853:
+    case "REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE":
+      return RefusalCode.REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE;
+    case 854:
+    case "REFUSAL_CODE_AUTH_READ_ONLY":
+      return RefusalCode.REFUSAL_CODE_AUTH_READ_ONLY;
+    case 855:
+    case "REFUSAL_CODE_AUTH_OPERATOR_ONLY":
+      return RefusalCode.REFUSAL_CODE_AUTH_OPERATOR_ONLY;
+    case 856:
+    case "REFUSAL_CODE_AUTH_OVER_CEILING":
+      return RefusalCode.REFUSAL_CODE_AUTH_OVER_CEILING;
+    case 857:
+    case "REFUSAL_CODE_AUTH_CALLER_CAPACITY":
+      return RefusalCode.REFUSAL_CODE_AUTH_CALLER_CAPACITY;
+    case 858:
+    case "REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY":
+      return RefusalCode.REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY;
+    case 859:
+    case "REFUSAL_CODE_AUTH_SECRET_SPENT":
+      return RefusalCode.REFUSAL_CODE_AUTH_SECRET_SPENT;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -469,6 +519,26 @@ export function refusalCodeToJSON(object: RefusalCode): string {
       return "REFUSAL_CODE_SESSION_NO_TERMINAL";
     case RefusalCode.REFUSAL_CODE_SESSION_INPUT_BACKLOG:
       return "REFUSAL_CODE_SESSION_INPUT_BACKLOG";
+    case RefusalCode.REFUSAL_CODE_AUTH_CREDENTIAL_MISSING:
+      return "REFUSAL_CODE_AUTH_CREDENTIAL_MISSING";
+    case RefusalCode.REFUSAL_CODE_AUTH_TOKEN_UNKNOWN:
+      return "REFUSAL_CODE_AUTH_TOKEN_UNKNOWN";
+    case RefusalCode.REFUSAL_CODE_AUTH_TOKEN_REVOKED:
+      return "REFUSAL_CODE_AUTH_TOKEN_REVOKED";
+    case RefusalCode.REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE:
+      return "REFUSAL_CODE_AUTH_CERTIFICATE_UNUSABLE";
+    case RefusalCode.REFUSAL_CODE_AUTH_READ_ONLY:
+      return "REFUSAL_CODE_AUTH_READ_ONLY";
+    case RefusalCode.REFUSAL_CODE_AUTH_OPERATOR_ONLY:
+      return "REFUSAL_CODE_AUTH_OPERATOR_ONLY";
+    case RefusalCode.REFUSAL_CODE_AUTH_OVER_CEILING:
+      return "REFUSAL_CODE_AUTH_OVER_CEILING";
+    case RefusalCode.REFUSAL_CODE_AUTH_CALLER_CAPACITY:
+      return "REFUSAL_CODE_AUTH_CALLER_CAPACITY";
+    case RefusalCode.REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY:
+      return "REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY";
+    case RefusalCode.REFUSAL_CODE_AUTH_SECRET_SPENT:
+      return "REFUSAL_CODE_AUTH_SECRET_SPENT";
     case RefusalCode.UNRECOGNIZED:
     default:
       return "UNRECOGNIZED";
