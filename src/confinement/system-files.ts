@@ -17,7 +17,7 @@ export const INIT_NAME = "cordon-init";
 
 const { name: user, uid, gid } = GUEST_USER;
 
-const MADE: Record<string, string> = {
+export const MADE_FILES: Record<string, string> = {
   passwd: `root:x:0:0:root:/:/bin/false\n${user}:x:${uid}:${gid}::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
   group: `root:x:0:\n${user}:x:${gid}:\nnogroup:x:65534:\n`,
   hostname: `${GUEST_HOSTNAME}\n`,
@@ -58,7 +58,7 @@ function borrow(from: string, to: string): void {
 /** Fills `directory` with a sandbox's /etc, and with the init, which a command then sees only read-only. */
 export function writeSystemFiles(directory: string): void {
   makeDirectory(directory);
-  for (const [name, text] of Object.entries(MADE)) {
+  for (const [name, text] of Object.entries(MADE_FILES)) {
     writeFileSync(join(directory, name), text);
     chmodSync(join(directory, name), 0o644);
   }
@@ -70,6 +70,10 @@ export function writeSystemFiles(directory: string): void {
     for (let parent = dirname(path); parent !== "."; parent = dirname(parent)) makeDirectory(join(directory, parent));
     borrow(join("/etc", path), join(directory, path));
   }
+  copyInit(directory);
+}
+
+export function copyInit(directory: string): void {
   copyFileSync(packagePath("dist/native", INIT_NAME), join(directory, INIT_NAME));
   chmodSync(join(directory, INIT_NAME), 0o555);
 }

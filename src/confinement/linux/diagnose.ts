@@ -9,8 +9,12 @@ export interface HostSettings {
   mounts: Pick<Mount, "mountPoint">[];
 }
 
-/** The usual reasons why a host forbids sandboxes, given what went wrong when one was tried. */
-export function diagnose(failure: string, host: HostSettings = { read: readControl, mounts: readMounts() }): Obstacle {
+/** The usual reasons why a host forbids sandboxes, given what went wrong under bubblewrap or an OCI `runtime`. */
+export function diagnose(
+  failure: string,
+  host: HostSettings = { read: readControl, mounts: readMounts() },
+  runtime?: string,
+): Obstacle {
   const sysctl = (name: string): string | undefined => host.read(`/proc/sys/${name.replaceAll(".", "/")}`)?.trim();
   const obstacle = (cause: string, cure: string): Obstacle => new Obstacle(`${cause} (${failure})`, cure);
 
@@ -25,7 +29,7 @@ export function diagnose(failure: string, host: HostSettings = { read: readContr
   }
   const apparmor = "kernel.apparmor_restrict_unprivileged_userns";
   if (sysctl(apparmor) === "1") {
-    const programs = `bwrap and ${packagePath("dist/native/cordon-launch")}`;
+    const programs = `${runtime ?? "bwrap"} and ${packagePath("dist/native/cordon-launch")}`;
     const cure = `load an AppArmor profile that allows "userns" to ${programs}, or as root run: sysctl -w ${apparmor}=0`;
     return obstacle(`AppArmor forbids user namespaces, since ${apparmor} is 1`, cure);
   }
@@ -41,5 +45,6 @@ export function diagnose(failure: string, host: HostSettings = { read: readContr
     const cure = `allow namespaces in it: for a container ${unfilter}; for a systemd unit no RestrictNamespaces=`;
     return obstacle("this process runs under a seccomp filter", cure);
   }
+  if (runtime) return new Obstacle(failure, `check that ${runtime} runs rootless containers here, or use runc`);
   return new Obstacle(failure, "check that this user can run: bwrap --unshare-all --ro-bind / / true");
 }

@@ -1,0 +1,51 @@
+import { statSync } from "node:fs";
+import { basename, resolve } from "node:path";
+import { unusableImage } from "./unusable-image.js";
+
+/** Where an image comes from. */
+export type ImageSource = { name: string } & (
+  | { transport: "docker"; repository: string; tag?: string; hex?: string; isLoopback: boolean }
+  | { transport: "oci" | "oci-archive" | "docker-archive"; path: string; tag?: string }
+);
+
+const REGISTRY_REFERENCE = /^(\w[\w.:/[\]-]*?)(?::(\w[\w.-]*))?(?:@sha256:([0-9a-f]{64}))?$/;
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?\//;
+
+const kindOf = (path: string): "directory" | "file" | undefined => {
+  try {
+    return statSync(path).isDirectory() ? "directory" : "file";
+  } catch {
+    return undefined;
+  }
+};
+
+/** `PATH` or `PATH:TAG`, where either part may hold a colon. The longest path that exists is meant. */
+function localSource(text: string, stated?: "oci" | "oci-archive" | "docker-archive"): ImageSource {
+  const parts = text.split(":");
+  for (let count = parts.length; count > 0; count--) {
+    const path = parts.slice(0, count).join(":");
+    const kind = kindOf(path);
+    if (!kind) continue;
+    const name = basename(resolve(path)).replace(/\.(tar(\.\w+)?|tgz)$/, "");
+    return {
+      transport: stated ?? (kind === "directory" ? "oci" : "docker-archive"),
+      path: resolve(path),
+      tag: parts.slice(count).join(":") || undefined,
+      name: name.replace(/[^\w.-]+/g, "-").replace(/^\W+/, "") || "image",
+    };
+  }
+  throw unusableImage(`${JSON.stringify(text)} does not exist; check the path`);
+}
+
+/** A path is told from a registry's name by its form, so that a file of the same name never stands in for an image. */
+export function parseSource(text: string): ImageSource {
+  const [, transport, rest = ""] = /^(oci|oci-archive|docker-archive):(.*)$/s.exec(text) ?? [];
+  if (transport) return localSource(rest, transport as "oci");
+  if (/^\.{0,2}\/|^\.\.?(:|$)|^(?!docker:\/\/).*\.(tar(\.\w+)?|tgz)(:|$)/.test(text)) return localSource(text);
+  const [, repository, tag, hex] = REGISTRY_REFERENCE.exec(text.replace(/^docker:\/\//, "")) ?? [];
+  if (!repository) {
+    const forms = "NAME[:TAG][@sha256:HEX], ./LAYOUT[:TAG] or ARCHIVE.tar";
+    throw unusableImage(`${JSON.stringify(text)} names no image; write ${forms}`);
+  }
+  return { transport: "docker", name: repository, repository, tag, hex, isLoopback: LOOPBACK.test(repository) };
+}

@@ -1,0 +1,134 @@
+import { createHash } from "node:crypto";
+import { chownSync, existsSync, mkdirSync, statfsSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { sandboxIdentity } from "../../host/sandbox-identity.js";
+import { launcherArgv, STAGE } from "../launch/launch.js";
+import { isRoot } from "../share/staging.js";
+import type { ImageSource } from "./image-source.js";
+import type { ImageStore, StoredImage } from "./image-store.js";
+import { prepareRoot } from "./prepare-root.js";
+import { readEnvironment } from "./read-environment.js";
+import { imageTool, runTool } from "./run-tool.js";
+import { unusableImage } from "./unusable-image.js";
+
+export interface ImportOptions {
+  signal: AbortSignal;
+  /** Hears of each step. */
+  onStep(step: string): void;
+  /** A descriptor on which skopeo shows how far each layer is. */
+  progressFd?: number;
+}
+
+/** A few compressed bytes can unpack to any size, so an import stops while this much is still free. */
+const LEAST_FREE = { bytes: 64 * 1024 * 1024, inodes: 1024 };
+const DISK_WATCH_MS = 20;
+const CHECK_SOURCE = 'check the source; a layout is written ./PATH[:TAG], and a private registry needs "skopeo login"';
+
+function watchDisk(directory: string, stop: AbortController): Disposable {
+  const timer = setInterval(() => {
+    const { bavail, bsize, files, ffree } = statfsSync(directory);
+    if (bavail * bsize >= LEAST_FREE.bytes && (files === 0 || ffree >= LEAST_FREE.inodes)) return;
+    stop.abort(unusableImage("it would fill the disk; free some space, or point CORDON_IMAGE_DIR at a larger one"));
+  }, DISK_WATCH_MS);
+  return { [Symbol.dispose]: () => clearInterval(timer) };
+}
+
+/** One import, from asking for the manifest to the rename into the store. */
+class Import {
+  readonly #layout: string;
+  readonly #staged: string;
+
+  constructor(
+    private readonly source: ImageSource,
+    private readonly work: string,
+    private readonly options: ImportOptions,
+  ) {
+    this.#layout = join(work, "layout");
+    this.#staged = join(work, "image");
+    // skopeo ends a path at its first colon, so it is given paths of ours, relative to the work directory.
+    if ("path" in source) symlinkSync(source.path, join(work, "source"));
+  }
+
+  /** The hash of the manifest as the source has it, which is the digest that other tools show. */
+  async identify(): Promise<string> {
+    const { source } = this;
+    const pinned = source.transport === "docker" ? source.hex : undefined;
+    const manifest = await this.#skopeo(["inspect", "--raw", ...this.#tls("--tls-verify"), this.#address(pinned)]);
+    const hex = createHash("sha256").update(manifest).digest("hex");
+    // skopeo checks every blob of a layout but the manifest, which is stored under its own hash if it is whole.
+    const isAltered = source.transport === "oci" && !existsSync(join(source.path, "blobs/sha256", hex));
+    if (isAltered || (pinned ?? hex) !== hex)
+      throw unusableImage("its manifest does not match its digest; get it anew");
+    return hex;
+  }
+
+  async fetch(hex: string): Promise<Record<string, string>> {
+    const flags = [...this.#tls("--src-tls-verify"), "--remove-signatures", "--dest-oci-accept-uncompressed-layers"];
+    // By digest, in case the tag has moved since.
+    await this.#skopeo(["copy", ...flags, this.#address(hex), "oci:layout:image"], this.options.progressFd);
+    return readEnvironment(this.#layout);
+  }
+
+  /** umoci reads a stranger's archives, so it never runs as root, and makes no device and no file of root's. */
+  async unpack(): Promise<string> {
+    const { uid, gid } = sandboxIdentity();
+    mkdirSync(this.#staged, { mode: 0o700 });
+    chownSync(this.#staged, uid, gid);
+    const steps = ["tree", isRoot() ? "ro" : "r", this.#layout, "/layout", "tree", "w", this.#staged, "/image"];
+    const unpack = ["raw", "unpack", "--rootless", "--image", `${STAGE}/layout:image`, `${STAGE}/image/root`];
+    const { signal } = this.options;
+    const argv = launcherArgv(steps, [imageTool("umoci"), "--log", "error", ...unpack]);
+    await runTool(argv, { purpose: "unpack it", cure: "get it anew, with plain or gzip layers", signal, env: {} });
+    return this.#staged;
+  }
+
+  #address(hex: string | undefined): string {
+    const { source } = this;
+    const tag = source.tag ? `:${source.tag}` : "";
+    if (source.transport !== "docker") return `${source.transport}:source${tag}`;
+    return `docker://${source.repository}${hex ? `@sha256:${hex}` : tag}`;
+  }
+
+  /** A registry on loopback seldom has a certificate, and nobody stands between us and it. */
+  #tls(flag: string): string[] {
+    return this.source.transport === "docker" && this.source.isLoopback ? [`${flag}=false`] : [];
+  }
+
+  #skopeo(args: string[], progressFd?: number): Promise<Buffer> {
+    const options = { purpose: "read it", cure: CHECK_SOURCE, signal: this.options.signal, cwd: this.work, progressFd };
+    return runTool([imageTool("skopeo"), "--tmpdir", this.work, ...args], options);
+  }
+}
+
+/** Fetches, checks and unpacks an image, unless the store has its digest already. */
+export async function importImage(
+  store: ImageStore,
+  source: ImageSource,
+  options: ImportOptions,
+): Promise<{ image: StoredImage; isNew: boolean }> {
+  const { name } = source;
+  const known = (hex: string) => ({ image: { ...store.get(hex), name }, isNew: false });
+  if (source.transport === "docker" && source.hex && store.has(source.hex)) return known(source.hex);
+  imageTool("umoci");
+  await using work = await store.workDirectory();
+  const diskFull = new AbortController();
+  using _ = watchDisk(work.path, diskFull);
+  const signal = AbortSignal.any([options.signal, diskFull.signal]);
+  const job = new Import(source, work.path, { ...options, signal });
+
+  const hex = await job.identify();
+  if (store.has(hex)) return known(hex);
+  options.onStep(`fetching sha256:${hex}`);
+  const environment = await job.fetch(hex);
+  options.onStep("unpacking");
+  const staged = await job.unpack();
+  const record = {
+    name,
+    environment,
+    sizeBytes: prepareRoot(join(staged, "root")),
+    importedAt: new Date().toISOString(),
+  };
+  const flush = { purpose: "write it to disk", cure: "check the disk", signal };
+  await store.add(hex, staged, record, () => runTool([imageTool("sync"), "-f", staged], flush));
+  return { image: { ...store.get(hex), name }, isNew: true };
+}

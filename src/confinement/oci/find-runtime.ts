@@ -1,0 +1,15 @@
+import { basename } from "node:path";
+import { findProgram } from "../../host/find-program.js";
+import { Obstacle } from "../obstacle.js";
+
+export interface Runtime {
+  path: string;
+  /** What comes before its verb. */
+  flags: string[];
+}
+
+export function findRuntime(named = process.env.CORDON_OCI_RUNTIME || "runc"): Runtime {
+  const path = findProgram(named);
+  if (!path) throw new Obstacle(`${named} is not installed`, "install it, or name another in CORDON_OCI_RUNTIME");
+  return { path, flags: basename(path).startsWith("crun") ? ["--cgroup-manager=disabled"] : [] };
+}

@@ -1,0 +1,98 @@
+import { chmodSync, chownSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
+import { sandboxIdentity } from "../../host/sandbox-identity.js";
+import type { Findings } from "../findings.js";
+import { HostAdapter, type LaunchPlan } from "../host-adapter.js";
+import { ImageStore, imageDirectory } from "../image/image-store.js";
+import { pinnedDigest } from "../image/pinned-digest.js";
+import { prepareRoot } from "../image/prepare-root.js";
+import { lastMessage } from "../last-message.js";
+import { launcherArgv, STAGE } from "../launch/launch.js";
+import { diagnose } from "../linux/diagnose.js";
+import type { Obstacle } from "../obstacle.js";
+import { Prober } from "../probe/prober.js";
+import { BASE_ENVIRONMENT, type Profile } from "../profile.js";
+import { isRoot, type Staging } from "../share/staging.js";
+import { copyInit, INIT_NAME } from "../system-files.js";
+import { checkMountPoints } from "./check-mount-points.js";
+import { findRuntime, type Runtime } from "./find-runtime.js";
+import { runtimeSpec } from "./runtime-spec.js";
+
+/** Probes run an image that holds only the init, so that facts are proved before any has been imported. */
+const PROBE_IMAGE = "probe";
+
+/** An image under an OCI runtime. The runtime has no rights of its own: it runs as the sandbox's host user. */
+export class OciAdapter extends HostAdapter {
+  readonly backend = Backend.OCI;
+  readonly #own = join(this.site.scratch, "oci");
+  readonly #probeRoot = join(this.#own, PROBE_IMAGE);
+  #runtime: Runtime | undefined;
+
+  override async probe(only?: Profile): Promise<Capability> {
+    const capability = await super.probe(only);
+    // The probe's program is a file of its image, so that it ran shows whose root it had.
+    if (capability.facts?.filesystemView) capability.facts.imageDigestPinned = true;
+    return capability;
+  }
+
+  protected prober(findings: Findings): Prober {
+    this.#runtime ??= findRuntime(this.site.ociRuntime);
+    if (mkdirSync(this.#probeRoot, { recursive: true })) {
+      const { uid, gid } = sandboxIdentity();
+      chownSync(this.#probeRoot, uid, gid);
+      prepareRoot(this.#probeRoot);
+      copyInit(this.#probeRoot);
+    }
+    return new Prober(this, this.site, findings, `/${INIT_NAME}`, { image: PROBE_IMAGE });
+  }
+
+  protected diagnose(failure: string): Obstacle {
+    return diagnose(lastMessage(failure), undefined, this.#runtime?.path);
+  }
+
+  protected plan(profile: Profile, name: string, staging: Staging): LaunchPlan {
+    this.#runtime ??= findRuntime(this.site.ociRuntime);
+    const image = this.#imageOf(profile);
+    checkMountPoints(image.root, profile.shares);
+
+    const steps = ["tree", isRoot() ? "ro" : "r", image.root, "/image"];
+    let root = `${STAGE}/image`;
+    if (profile.shares.length > 0) {
+      // Shares need mount points that the image lacks. They go into a layer in memory, which commands cannot write.
+      const layers = `lowerdir=${root},upperdir=${STAGE}/points/upper,workdir=${STAGE}/points/work`;
+      steps.push("directory", "/points/upper", "directory", "/points/work");
+      steps.push("overlay", isRoot() ? layers : `${layers},userxattr`, "/merged");
+      root = `${STAGE}/merged`;
+    }
+    const spec = runtimeSpec(profile, root, staging.add(join(this.#probeRoot, INIT_NAME), INIT_NAME), staging.mounts);
+    const config = join(this.#own, `${name}.json`);
+    staging.add(config, "bundle/config.json");
+    // The runtime's state is on the stage, so that it ends with the mount namespace however the sandbox does.
+    const { path, flags } = this.#runtime;
+    const run = ["run", "--bundle", `${STAGE}/bundle`, "--preserve-fds", "2", "--no-new-keyring", "cordon"];
+    return {
+      argv: launcherArgv([...staging.steps, ...steps], [path, "--root", `${STAGE}/state`, ...flags, ...run]),
+      environment: { ...BASE_ENVIRONMENT, ...image.environment },
+      prepare() {
+        writeFileSync(config, JSON.stringify(spec));
+        chmodSync(config, 0o644);
+        const held = image.hold?.();
+        return {
+          [Symbol.dispose]() {
+            held?.[Symbol.dispose]();
+            rmSync(config, { force: true });
+          },
+        };
+      },
+    };
+  }
+
+  /** No request can name the probe's image, since admission takes only a digest. */
+  #imageOf({ image }: Profile): { root: string; environment?: Record<string, string>; hold?(): Disposable } {
+    if (image === PROBE_IMAGE) return { root: this.#probeRoot };
+    const store = new ImageStore(imageDirectory(this.site.imageDir));
+    const hex = pinnedDigest(image);
+    return { ...store.get(hex), hold: () => store.hold(hex) };
+  }
+}
