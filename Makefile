@@ -12,7 +12,7 @@ native: dist/native/cordon-init dist/native/cordon-launch dist/native/syscalls.n
 dist/cordon.js: $(TYPESCRIPT) scripts/bundle.ts package.json
 	node --import tsx scripts/bundle.ts
 
-dist/library/src/client/index.js: $(filter src/client/% src/refusal/% src/host/% gen/%,$(TYPESCRIPT)) tsconfig.library.json
+dist/library/src/client/index.js: $(filter src/client/% src/plan/documents/% src/refusal/% src/host/% gen/%,$(TYPESCRIPT)) tsconfig.library.json
 	node_modules/.bin/tsc --project tsconfig.library.json
 
 # Static, so that they run in any image and start without a dynamic linker.
