@@ -17,6 +17,7 @@ const HANDWRITTEN_VERBS: Verb[] = [
   { path: "exec output", load: async () => (await import("./commands/exec-output.js")).ExecOutputCommand },
   { path: "file put", load: async () => (await import("./commands/file-put.js")).FilePutCommand },
   { path: "file get", load: async () => (await import("./commands/file-get.js")).FileGetCommand },
+  { path: "sandbox forward", load: async () => (await import("./commands/sandbox-forward.js")).SandboxForwardCommand },
   { path: "session start", load: async () => (await import("./commands/session-start.js")).SessionStartCommand },
   { path: "session attach", load: async () => (await import("./commands/session-attach.js")).SessionAttachCommand },
 ];

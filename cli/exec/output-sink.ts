@@ -1,5 +1,6 @@
 import type { Writable } from "node:stream";
 import { type Exec, ExecSchema } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import { ExecCollector } from "../../src/client/collect.js";
 import type { OutputEvent } from "../../src/client/output-cursor.js";
 import { write } from "../output-streams.js";
@@ -10,6 +11,8 @@ import { jsonLine, printable } from "../render/printable.js";
 /** Where a command's output goes. */
 export interface OutputSink {
   take(event: OutputEvent): Promise<void>;
+  /** A denial as it happens. Those that were not passed here are in the record. */
+  deny?(denial: Refusal): Promise<void>;
   /** Called once, when the reading is over, with the exec's last known record. */
   finish(observation: Exec): Promise<void>;
 }
@@ -21,8 +24,9 @@ interface Streams {
 
 const NEWLINE = 0x0a;
 
-/** Passes both streams on, byte for byte, and names gaps and a bound on stderr. */
+/** Passes both streams on, byte for byte, and names gaps, denials and a bound on stderr. */
 export class LiveSink implements OutputSink {
+  readonly #denied = new Set<string>();
   #midLine = false;
 
   constructor(private readonly streams: Streams) {}
@@ -37,7 +41,14 @@ export class LiveSink implements OutputSink {
     await write(this.streams[event.type], event.data);
   }
 
-  async finish({ refusal }: Exec): Promise<void> {
+  async deny({ code, message }: Refusal): Promise<void> {
+    if (this.#denied.has(message)) return;
+    this.#denied.add(message);
+    await this.#notice(`${code}: ${message}`);
+  }
+
+  async finish({ refusal, denials }: Exec): Promise<void> {
+    for (const denial of denials) await this.deny(denial);
     if (refusal) await this.#notice(`${refusal.code}: ${refusal.message}`);
   }
 

@@ -1,5 +1,6 @@
 import type { BaseContext } from "clipanion";
 import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import type { Connection } from "../../src/client/connection.js";
 import { badReply } from "../../src/client/cordon-error.js";
 import type { ExecHandle, SignalName } from "../../src/client/exec-handle.js";
@@ -39,9 +40,11 @@ async function relay(
 ): Promise<Outcome> {
   const terminals = request.tty ? await import("./terminal.js") : undefined;
   const input = request.stdin || request.tty ? context.stdin : undefined;
+  // The command owns a terminal's screen, so there the denials wait for its end.
+  const onDenial = request.tty ? undefined : (denial: Refusal): void => void sink.deny?.(denial);
   let terminal: Terminal | undefined;
   try {
-    for await (const event of streamExec(connection, request, { input })) {
+    for await (const event of streamExec(connection, request, { input, onDenial })) {
       if (event.type === "exit") return event;
       if (event.type === "started") {
         ending.started(event.exec);

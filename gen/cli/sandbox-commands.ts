@@ -36,7 +36,7 @@ export class SandboxCreateRpc extends RpcCommand<typeof SandboxService.method.cr
   memoryMbInput = Option.String("--memory-mb", { description: "Memory of all execs together in MiB, `/tmp` included: 2048 unless given." });
   processesInput = Option.String("--processes", { description: "Processes and threads of all execs together: 1024 unless given." });
   sharesInput = Option.Array("--share", { description: "Host paths to show inside, read-only unless said. May be repeated." });
-  allowInput = Option.Array("--allow", { description: "Hosts that may be reached through the daemon's proxy. `*.example.org` matches subdomains only. Without a port, 80 and 443. With none, there is no network. May be repeated." });
+  allowInput = Option.Array("--allow", { description: "Hosts that may be reached through the daemon's proxy. `*.example.org` matches subdomains only. Without a port, 80 and 443. A single word names one of the operator's lists. With none, there is no network. May be repeated." });
   backendInput = Option.String("--backend", { description: "The kind of wall: `linux` unless given." });
   imageInput = Option.String("--image", { description: "The image that `oci` runs." });
   factsDigestInput = Option.String("--facts-digest", { description: "A snapshot's digest. The request is refused if the facts have changed since." });

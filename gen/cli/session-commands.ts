@@ -45,7 +45,7 @@ export class SessionStartRpc extends RpcCommand<typeof SessionService.method.sta
   outputBytesInput = Option.String("--output-bytes", { description: "Bytes of each stream to record, half from its head and half from its tail: 1 MiB unless given. Live output is never cut." });
   stdinInput = Option.Boolean("--stdin", { description: "Keep stdin open for input. Otherwise it is closed." });
   ttyInput = Option.Boolean("--tty", { description: "Give the command a controlling terminal, which takes input and carries both streams as stdout." });
-  allowInput = Option.Array("--allow", { description: "Hosts that may be reached through the daemon's proxy. `*.example.org` matches subdomains only. Without a port, 80 and 443. With none, there is no network. May be repeated." });
+  allowInput = Option.Array("--allow", { description: "Hosts that may be reached through the daemon's proxy. `*.example.org` matches subdomains only. Without a port, 80 and 443. A single word names one of the operator's lists. With none, there is no network. May be repeated." });
   backendInput = Option.String("--backend", { description: "The kind of wall: `linux` unless given." });
   imageInput = Option.String("--image", { description: "The image that `oci` runs." });
   factsDigestInput = Option.String("--facts-digest", { description: "A snapshot's digest. The request is refused if the facts have changed since." });

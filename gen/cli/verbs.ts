@@ -18,6 +18,7 @@ export const GENERATED_VERBS: Verb[] = [
   { path: "metrics", load: async () => (await import("./metrics-commands.js")).MetricsRpc },
   { path: "metrics", flag: "--watch", load: async () => (await import("./metrics-commands.js")).MetricsWatchRpc },
   { path: "operation show", load: async () => (await import("./operation-commands.js")).OperationShowRpc },
+  { path: "sandbox wait-port", load: async () => (await import("./port-commands.js")).SandboxWaitPortRpc },
   { path: "sandbox create", load: async () => (await import("./sandbox-commands.js")).SandboxCreateRpc },
   { path: "sandbox show", load: async () => (await import("./sandbox-commands.js")).SandboxShowRpc },
   { path: "sandbox list", load: async () => (await import("./sandbox-commands.js")).SandboxListRpc },

@@ -20,6 +20,7 @@ export type { Progress, TransferOptions, TransferResult } from "./files/transfer
 export { type FollowOptions, followEvents } from "./follow-events.js";
 export type { Outcome } from "./outcome.js";
 export type { OutputChunk, OutputEnd, OutputEvent, OutputGap, StreamName } from "./output-cursor.js";
+export type { ForwardOptions, PortForward } from "./port-forward.js";
 export type { CommandOptions, ExecOptions, Runner, SpawnOptions } from "./runner.js";
 export { type Agent, Sandbox, type SandboxInfo, type SandboxOptions } from "./sandbox.js";
 export type { ShareOptions } from "./share.js";

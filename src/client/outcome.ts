@@ -15,6 +15,8 @@ export interface Outcome {
   status: number;
   /** The bound that it hit, such as `exec.timeout`, or why Cordon ended it. */
   bound: Refusal | undefined;
+  /** Why the proxy turned connections away, each with the host and what would allow it. */
+  denials: Refusal[];
   /** The daemon's record, with its usage. */
   observation: Exec;
 }
@@ -30,7 +32,7 @@ export function outcomeOf(observation: Exec): Outcome {
     kind === "code"
       ? { exitCode: value, signal: null, status: value }
       : { exitCode: null, signal: signalName(value), status: 128 + value };
-  return { id, ...ending, bound: refusal, observation };
+  return { id, ...ending, bound: refusal, denials: observation.denials, observation };
 }
 
 function signalName(signal: number): string {

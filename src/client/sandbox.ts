@@ -1,9 +1,11 @@
 import { AgentService } from "../../gen/es/cordon/v1/agent_pb.js";
+import { PortService } from "../../gen/es/cordon/v1/port_pb.js";
 import { type Sandbox as SandboxRecord, SandboxService } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import type { CallOptions, Connection } from "./connection.js";
 import { observed } from "./exec-handle.js";
 import type { Files } from "./files/files.js";
 import { keepLease } from "./keep-lease.js";
+import { type ForwardOptions, PortForward } from "./port-forward.js";
 import { type CreateOptions, Runner, type WallOptions, wallFields } from "./runner.js";
 import { type ShareOptions, toShare } from "./share.js";
 import { wholeNumber } from "./whole-number.js";
@@ -55,6 +57,7 @@ export class Sandbox implements AsyncDisposable {
   readonly workspace: Workspace;
   /** The files of that workspace. */
   readonly files: Files;
+  readonly #forwards = new Set<PortForward>();
   readonly #stopRenewing: (() => void) | undefined;
 
   private constructor(
@@ -95,12 +98,25 @@ export class Sandbox implements AsyncDisposable {
     await this.connection.call(renewSandbox, { sandbox: this.id, ttlMs: wholeNumber(ttlMs, "ttl_ms") }, options);
   }
 
+  /** Listens on this machine's loopback and carries each connection to `port` inside, until closed or shut down. */
+  async forward(port: number, options?: ForwardOptions): Promise<PortForward> {
+    const forward = await PortForward.open(this.connection, { sandbox: this.id, port }, options);
+    this.#forwards.add(forward);
+    return forward;
+  }
+
+  /** Resolves once something listens on `port` inside. After `timeoutMs`, 30 s unless given: `sandbox.port-closed`. */
+  async waitForPort(port: number, { timeoutMs, signal }: CallOptions & { timeoutMs?: number } = {}): Promise<void> {
+    await this.connection.call(PortService.method.waitForPort, { sandbox: this.id, port, timeoutMs }, { signal });
+  }
+
   /** Asks its processes to end, and kills those that remain after `graceMs`: 30 s unless given. */
   async shutdown({ graceMs, signal }: CallOptions & { graceMs?: number } = {}): Promise<void> {
     try {
       await this.connection.call(shutdownSandbox, { sandbox: this.id, graceMs }, { signal });
     } finally {
       this.#stopRenewing?.();
+      await Promise.all([...this.#forwards].map((forward) => forward.close()));
     }
   }
 

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type Exec, type ExecEvent, ExecRequestSchema, ExecService } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import { type CallOptions, type Connection, withOperationId } from "./connection.js";
 import { badReply } from "./cordon-error.js";
 import { ExecHandle } from "./exec-handle.js";
@@ -17,6 +18,8 @@ export interface ExecStarted {
 export interface StreamExecOptions extends CallOptions {
   /** Fed to stdin, which the request must keep open, while the output is read. */
   input?: InputSource;
+  /** Hears at once of a connection that the proxy turned away. After a reconnect, it may hear of one again. */
+  onDenial?: (denial: Refusal) => void;
 }
 
 // While the connection is down, the kill is retried in the background instead of holding up the reader.
@@ -29,7 +32,7 @@ const KILL_WAIT_MS = 1000;
 export async function* streamExec(
   connection: Connection,
   init: MessageInitShape<typeof ExecRequestSchema>,
-  { signal, input }: StreamExecOptions = {},
+  { signal, input, onDenial }: StreamExecOptions = {},
 ): AsyncGenerator<ExecStarted | OutputEvent, void> {
   signal?.throwIfAborted();
   const request = withOperationId(ExecRequestSchema, init);
@@ -79,6 +82,7 @@ export async function* streamExec(
     for await (const message of events) {
       signal?.throwIfAborted();
       ended = message.event.case === "exit";
+      if (message.event.case === "denial") onDenial?.(message.event.value);
       const event = cursor.advance(message);
       if (event) yield event;
       if (ended) return;

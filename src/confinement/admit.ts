@@ -40,6 +40,7 @@ function needsOf(profile: Profile, terminal: boolean): Need[] {
     { facts: ["cpuCeiling"], applies: profile.limits.cpus !== undefined },
     { facts: ["copyShare"], applies: profile.shares.some(({ mode }) => mode === ShareMode.COPY) },
     { facts: ["terminal"], applies: terminal },
+    { facts: ["tcpTunnels"], applies: profile.tunnels === true },
   ];
 }
 

@@ -8,6 +8,9 @@ export const GUEST_USER = { name: "sandbox", uid: 1000, gid: 1000 } as const;
 
 export const GUEST_HOSTNAME = "cordon";
 
+/** Where a sandbox that allows hosts has the CA certificates. Every adapter has this directory. */
+export const CA_BUNDLE_PATH = "/dev/shm/.ca-certificates.crt";
+
 export const BASE_ENVIRONMENT: Readonly<Record<string, string>> = {
   PATH: "/usr/bin:/bin",
   HOME: "/tmp",
@@ -38,4 +41,6 @@ export interface Profile {
   lasting: boolean;
   image?: string;
   hostNetwork?: boolean;
+  /** Whether connections are to pass through its init, to the proxy or from a caller. */
+  tunnels?: boolean;
 }

@@ -10,7 +10,7 @@ import {
 } from "node:fs";
 import { dirname, join } from "node:path";
 import { packagePath } from "../host/installation.js";
-import { GUEST_HOSTNAME, GUEST_USER } from "./profile.js";
+import { CA_BUNDLE_PATH, GUEST_HOSTNAME, GUEST_USER } from "./profile.js";
 
 /** The init's name in the directory that `writeSystemFiles` fills. */
 export const INIT_NAME = "cordon-init";
@@ -30,6 +30,9 @@ export const MADE_FILES: Record<string, string> = {
 };
 
 const LINKS: Record<string, string> = { mtab: "../proc/self/mounts", localtime: "../usr/share/zoneinfo/UTC" };
+
+/** For programs that take no variable's word for it. These lead nowhere unless hosts are allowed. */
+const CA_LINKS = ["ssl/certs/ca-certificates.crt", "ssl/cert.pem", "pki/tls/certs/ca-bundle.crt"];
 
 // What distributions put in /etc that programs in /usr cannot run without. None of it is where secrets are kept:
 // the settings of npm, pip, git and Maven, which can hold tokens, are left out.
@@ -74,6 +77,10 @@ export function writeSystemFiles(directory: string): void {
 }
 
 export function copyInit(directory: string): void {
+  for (const path of CA_LINKS) {
+    for (let parent = dirname(path); parent !== "."; parent = dirname(parent)) makeDirectory(join(directory, parent));
+    symlinkSync(CA_BUNDLE_PATH, join(directory, path));
+  }
   copyFileSync(packagePath("dist/native", INIT_NAME), join(directory, INIT_NAME));
   chmodSync(join(directory, INIT_NAME), 0o555);
 }

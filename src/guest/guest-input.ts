@@ -5,13 +5,15 @@ import { Frame, INPUT_WINDOW } from "./frame.js";
 /** Feeds one descriptor inside a sandbox, never sending more than the init has room for. */
 export class GuestInput {
   readonly #queue: { rest: Uint8Array; sent: Deferred<boolean> }[] = [];
-  #room = INPUT_WINDOW;
+  #untaken = 0;
   #state: "open" | "ending" | "closed" = "open";
   #queued = 0;
 
+  /** `window` may narrow how much is under way at once. */
   constructor(
     private readonly channel: Channel,
     private readonly id: number,
+    private readonly window: () => number = () => INPUT_WINDOW,
   ) {}
 
   get isOpen(): boolean {
@@ -38,8 +40,8 @@ export class GuestInput {
   }
 
   taken(bytes: number): void {
-    this.#room += bytes;
-    if (this.#room > INPUT_WINDOW) throw new Error("it took more input than was sent");
+    this.#untaken -= bytes;
+    if (this.#untaken < 0) throw new Error("it took more input than was sent");
     this.#flush();
   }
 
@@ -52,9 +54,9 @@ export class GuestInput {
 
   #flush(): void {
     for (let head = this.#queue[0]; head; head = this.#queue[0]) {
-      const piece = head.rest.subarray(0, this.#room);
+      const piece = head.rest.subarray(0, Math.max(0, this.window() - this.#untaken));
       if (piece.length > 0) this.channel.send(Frame.Input, this.id, piece);
-      this.#room -= piece.length;
+      this.#untaken += piece.length;
       this.#queued -= piece.length;
       head.rest = head.rest.subarray(piece.length);
       if (head.rest.length > 0) return;

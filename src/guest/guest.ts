@@ -4,6 +4,7 @@ import { packStrings } from "../host/syscalls.js";
 import type { Channel } from "./channel.js";
 import { type Field, Frame } from "./frame.js";
 import { GuestProcess, type SpawnOptions } from "./guest-process.js";
+import { Tunnels } from "./tunnels.js";
 
 export interface Hardening {
   /** A classic BPF program for seccomp. */
@@ -23,6 +24,7 @@ export interface GuestSystem {
 
 /** What the host can ask of a sandbox's init. */
 export class Guest {
+  readonly tunnels: Tunnels = new Tunnels(this);
   #idling: Promise<unknown> | undefined;
 
   constructor(readonly channel: Channel) {}
@@ -50,6 +52,11 @@ export class Guest {
 
   spawn(options: SpawnOptions): GuestProcess {
     return new GuestProcess(this.channel, options);
+  }
+
+  /** Makes a read-only file where there is none. */
+  async newFile(path: string, content: Uint8Array): Promise<void> {
+    await this.request(Frame.NewFile, packStrings([path]), content);
   }
 
   signalAll(number: number): void {

@@ -12,6 +12,7 @@ export async function readEvents(events, from = { stdout: 0, stderr: 0 }) {
   let record = null;
   for await (const { event } of events) {
     order.push(event.case);
+    if (event.case === "denial") continue;
     if (event.case === "started" || event.case === "exit") {
       record = event.value;
       continue;

@@ -37,6 +37,7 @@ interface Pace {
 export class LiveOutput {
   readonly #output = new Output({ stdout: new HeldBytes(), stderr: new HeldBytes() });
   readonly #granted: Offsets = { stdout: 0, stderr: 0 };
+  readonly #announced: ExecEvent[] = [];
   readonly #waiting = new Set<() => void>();
   #source: Pick<GuestProcess, "grant"> | undefined;
   #pace: Pace | undefined;
@@ -69,6 +70,12 @@ export class LiveOutput {
     const pace = this.#pace;
     if (pace && !pace.reader) pace.expiry = setTimeout(() => this.#endPace(pace), RECONNECT_MS).unref();
     for (const stream of STREAMS) this.#regulate(stream);
+  }
+
+  /** Sends every reader an event that is no output. There must be few, since all are kept. */
+  announce(event: ExecEvent): void {
+    this.#announced.push(event);
+    this.#wake();
   }
 
   finish(): void {
@@ -109,9 +116,10 @@ export class LiveOutput {
     signal.addEventListener("abort", leave);
     try {
       const ends = follow ? undefined : this.#output.totals;
-      while (!signal.aborted) {
+      for (let told = 0; !signal.aborted; ) {
         if (pace?.reader === reading) this.#advance(pace, offsets);
-        const event = this.#output.next(offsets, ends ?? this.#output.totals);
+        const news = told < this.#announced.length ? this.#announced[told++] : undefined;
+        const event = news ?? this.#output.next(offsets, ends ?? this.#output.totals);
         if (event) {
           yield event;
         } else if (this.#finished || !follow) {

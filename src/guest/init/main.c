@@ -16,9 +16,11 @@
 #include "child.h"
 #include "harden.h"
 #include "machine.h"
+#include "new-file.h"
 #include "orphans.h"
 #include "probe.h"
 #include "process.h"
+#include "tunnel.h"
 #include "watch.h"
 
 static int child_signals;
@@ -59,11 +61,14 @@ static void on_frame(enum frame_type type, uint32_t id, struct reader *payload) 
     idle_request = id;
     reap();
     break;
+  case NEW_FILE:
+    channel_send_u32(REPLY, id, new_file(payload));
+    break;
   case SPAWN:
     process_spawn(id, payload);
     break;
   default:
-    if (!machine_handle(type, id, payload)) process_handle(type, id, payload);
+    if (!machine_handle(type, id, payload) && !tunnel_handle(type, id, payload)) process_handle(type, id, payload);
   }
   if (payload->broken) {
     errno = EBADMSG;
@@ -96,6 +101,7 @@ int main(int argc, char **argv) {
 
   for (;;) {
     processes_watch();
+    tunnels_watch();
     watch(child_signals, POLLIN, on_child_signal, NULL);
     watch(CHANNEL_FD, POLLIN, on_channel, NULL);
     watch_wait();

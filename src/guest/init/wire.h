@@ -22,6 +22,12 @@ enum frame_type {
   CREDIT = 32, // stream, bytes
   INPUT = 33,
   INPUT_END = 34,
+  // From the host, for connections on loopback. A tunnel's bytes travel as INPUT and STDOUT under its id.
+  TUNNEL_LISTEN = 40, // port; a request
+  TUNNEL_ACCEPT = 41,
+  TUNNEL_CONNECT = 42, // port
+  TUNNEL_CLOSE = 43,
+  NEW_FILE = 44, // path, content; a request
   // From the init.
   REPLY = 64, // errno, then the answer
   HELD = 65,  // pid
@@ -32,6 +38,9 @@ enum frame_type {
   STDERR = 70,
   INPUT_TAKEN = 71, // bytes
   INPUT_BROKEN = 72,
+  TUNNEL_OPENED = 80,
+  TUNNEL_ENDED = 81,  // the program sends no more
+  TUNNEL_CLOSED = 82, // errno; the last frame under its id
   // Requests that only the init of a virtual machine takes.
   MOUNT = 96,            // flags, source, target, type, options
   READ_FILE = 97,        // path; answered with its bytes

@@ -188,7 +188,8 @@ export interface ExecRequest {
   input: Buffer;
   /**
    * Hosts that may be reached through the daemon's proxy. `*.example.org` matches
-   * subdomains only. Without a port, 80 and 443. With none, there is no network.
+   * subdomains only. Without a port, 80 and 443. A single word names one of the
+   * operator's lists. With none, there is no network.
    */
   allow: string[];
   /** The kind of wall: `linux` unless given. */
@@ -283,6 +284,13 @@ export interface Exec {
   pid: number;
   /** The operation that started it. */
   operationId: string;
+  /** The hosts that its own sandbox may reach. */
+  allow: string[];
+  /**
+   * The first 16 different reasons why the proxy turned a connection away while it
+   * ran. In a lasting sandbox, the connection may have been another exec's.
+   */
+  denials: Refusal[];
 }
 
 export interface Exec_LabelsEntry {
@@ -319,7 +327,11 @@ export interface ExecEvent {
     | Gap
     | undefined;
   /** The command has ended, and all of its output was sent. Carries its final record. */
-  exit?: Exec | undefined;
+  exit?:
+    | Exec
+    | undefined;
+  /** One of the record's `denials`, as it happens. A new reader may be sent it again. */
+  denial?: Refusal | undefined;
 }
 
 /** Bytes of a stream. A chunk may end in the middle of a line or a character. */
@@ -1223,6 +1235,8 @@ function createBaseExec(): Exec {
     terminal: undefined,
     pid: 0,
     operationId: "",
+    allow: [],
+    denials: [],
   };
 }
 
@@ -1290,6 +1304,12 @@ export const Exec: MessageFns<Exec> = {
     }
     if (message.operationId !== "") {
       writer.uint32(170).string(message.operationId);
+    }
+    for (const v of message.allow) {
+      writer.uint32(178).string(v!);
+    }
+    for (const v of message.denials) {
+      Refusal.encode(v!, writer.uint32(186).fork()).join();
     }
     return writer;
   },
@@ -1478,6 +1498,22 @@ export const Exec: MessageFns<Exec> = {
             message.operationId = reader.string();
             continue;
           }
+          case 22: {
+            if (tag !== 178) {
+              break;
+            }
+
+            message.allow.push(reader.string());
+            continue;
+          }
+          case 23: {
+            if (tag !== 186) {
+              break;
+            }
+
+            message.denials.push(Refusal.decode(reader, reader.uint32()));
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1542,6 +1578,12 @@ export const Exec: MessageFns<Exec> = {
         : isSet(object.operation_id)
         ? globalThis.String(object.operation_id)
         : "",
+      allow: globalThis.Array.isArray(object?.allow)
+        ? object.allow.map((e: any) => globalThis.String(e))
+        : [],
+      denials: globalThis.Array.isArray(object?.denials)
+        ? object.denials.map((e: any) => Refusal.fromJSON(e))
+        : [],
     };
   },
 
@@ -1616,6 +1658,12 @@ export const Exec: MessageFns<Exec> = {
     if (message.operationId !== "") {
       obj.operationId = message.operationId;
     }
+    if (message.allow?.length) {
+      obj.allow = message.allow;
+    }
+    if (message.denials?.length) {
+      obj.denials = message.denials.map((e) => Refusal.toJSON(e));
+    }
     return obj;
   },
 
@@ -1663,6 +1711,8 @@ export const Exec: MessageFns<Exec> = {
       : undefined;
     message.pid = object.pid ?? 0;
     message.operationId = object.operationId ?? "";
+    message.allow = object.allow?.map((e) => e) || [];
+    message.denials = object.denials?.map((e) => Refusal.fromPartial(e)) || [];
     return message;
   },
 };
@@ -1866,7 +1916,14 @@ export const StreamRecord: MessageFns<StreamRecord> = {
 };
 
 function createBaseExecEvent(): ExecEvent {
-  return { started: undefined, stdout: undefined, stderr: undefined, gap: undefined, exit: undefined };
+  return {
+    started: undefined,
+    stdout: undefined,
+    stderr: undefined,
+    gap: undefined,
+    exit: undefined,
+    denial: undefined,
+  };
 }
 
 export const ExecEvent: MessageFns<ExecEvent> = {
@@ -1885,6 +1942,9 @@ export const ExecEvent: MessageFns<ExecEvent> = {
     }
     if (message.exit !== undefined) {
       Exec.encode(message.exit, writer.uint32(42).fork()).join();
+    }
+    if (message.denial !== undefined) {
+      Refusal.encode(message.denial, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -1942,6 +2002,14 @@ export const ExecEvent: MessageFns<ExecEvent> = {
             message.exit = Exec.decode(reader, reader.uint32());
             continue;
           }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.denial = Refusal.decode(reader, reader.uint32());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1961,6 +2029,7 @@ export const ExecEvent: MessageFns<ExecEvent> = {
       stderr: isSet(object.stderr) ? Chunk.fromJSON(object.stderr) : undefined,
       gap: isSet(object.gap) ? Gap.fromJSON(object.gap) : undefined,
       exit: isSet(object.exit) ? Exec.fromJSON(object.exit) : undefined,
+      denial: isSet(object.denial) ? Refusal.fromJSON(object.denial) : undefined,
     };
   },
 
@@ -1981,6 +2050,9 @@ export const ExecEvent: MessageFns<ExecEvent> = {
     if (message.exit !== undefined) {
       obj.exit = Exec.toJSON(message.exit);
     }
+    if (message.denial !== undefined) {
+      obj.denial = Refusal.toJSON(message.denial);
+    }
     return obj;
   },
 
@@ -2000,6 +2072,9 @@ export const ExecEvent: MessageFns<ExecEvent> = {
       : undefined;
     message.gap = (object.gap !== undefined && object.gap !== null) ? Gap.fromPartial(object.gap) : undefined;
     message.exit = (object.exit !== undefined && object.exit !== null) ? Exec.fromPartial(object.exit) : undefined;
+    message.denial = (object.denial !== undefined && object.denial !== null)
+      ? Refusal.fromPartial(object.denial)
+      : undefined;
     return message;
   },
 };

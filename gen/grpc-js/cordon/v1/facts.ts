@@ -139,7 +139,14 @@ export interface Facts {
     | boolean
     | undefined;
   /** What runs the guest's instructions: `kvm`, or `tcg` for software emulation. */
-  vmAccelerator?: string | undefined;
+  vmAccelerator?:
+    | string
+    | undefined;
+  /**
+   * The init carries TCP connections between the sandbox's loopback and the daemon,
+   * which `allow` and port forwarding need.
+   */
+  tcpTunnels?: boolean | undefined;
 }
 
 /** Why a fact could not be proved. */
@@ -185,6 +192,7 @@ function createBaseFacts(): Facts {
     cgroupVersion: undefined,
     ownKernel: undefined,
     vmAccelerator: undefined,
+    tcpTunnels: undefined,
   };
 }
 
@@ -246,6 +254,9 @@ export const Facts: MessageFns<Facts> = {
     }
     if (message.vmAccelerator !== undefined) {
       writer.uint32(154).string(message.vmAccelerator);
+    }
+    if (message.tcpTunnels !== undefined) {
+      writer.uint32(240).bool(message.tcpTunnels);
     }
     return writer;
   },
@@ -415,6 +426,14 @@ export const Facts: MessageFns<Facts> = {
             message.vmAccelerator = reader.string();
             continue;
           }
+          case 30: {
+            if (tag !== 240) {
+              break;
+            }
+
+            message.tcpTunnels = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -512,6 +531,11 @@ export const Facts: MessageFns<Facts> = {
         : isSet(object.vm_accelerator)
         ? globalThis.String(object.vm_accelerator)
         : undefined,
+      tcpTunnels: isSet(object.tcpTunnels)
+        ? globalThis.Boolean(object.tcpTunnels)
+        : isSet(object.tcp_tunnels)
+        ? globalThis.Boolean(object.tcp_tunnels)
+        : undefined,
     };
   },
 
@@ -574,6 +598,9 @@ export const Facts: MessageFns<Facts> = {
     if (message.vmAccelerator !== undefined) {
       obj.vmAccelerator = message.vmAccelerator;
     }
+    if (message.tcpTunnels !== undefined) {
+      obj.tcpTunnels = message.tcpTunnels;
+    }
     return obj;
   },
 
@@ -601,6 +628,7 @@ export const Facts: MessageFns<Facts> = {
     message.cgroupVersion = object.cgroupVersion ?? undefined;
     message.ownKernel = object.ownKernel ?? undefined;
     message.vmAccelerator = object.vmAccelerator ?? undefined;
+    message.tcpTunnels = object.tcpTunnels ?? undefined;
     return message;
   },
 };

@@ -235,6 +235,20 @@ export enum RefusalCode {
   REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY = 858,
   /** REFUSAL_CODE_AUTH_SECRET_SPENT - The first request under this operation id made the token, and its secret cannot be shown again. */
   REFUSAL_CODE_AUTH_SECRET_SPENT = 859,
+  /** REFUSAL_CODE_EGRESS_DISABLED - This daemon lets no traffic out of any sandbox. */
+  REFUSAL_CODE_EGRESS_DISABLED = 800,
+  /** REFUSAL_CODE_EGRESS_ABOVE_CEILING - The operator does not let this caller allow that host. */
+  REFUSAL_CODE_EGRESS_ABOVE_CEILING = 801,
+  /** REFUSAL_CODE_EGRESS_LIST_UNKNOWN - The daemon has no list of hosts by that name. */
+  REFUSAL_CODE_EGRESS_LIST_UNKNOWN = 802,
+  /** REFUSAL_CODE_EGRESS_HOST_DENIED - Denial: a program asked the proxy for a host or port that is not allowed. */
+  REFUSAL_CODE_EGRESS_HOST_DENIED = 803,
+  /** REFUSAL_CODE_EGRESS_ADDRESS_DENIED - Denial: an allowed name resolves to a special address that the operator did not name. */
+  REFUSAL_CODE_EGRESS_ADDRESS_DENIED = 804,
+  /** REFUSAL_CODE_EGRESS_CONNECTION_LIMIT - The sandbox has as many connections open as it may. */
+  REFUSAL_CODE_EGRESS_CONNECTION_LIMIT = 805,
+  /** REFUSAL_CODE_EGRESS_UNREACHABLE - Denial: the host is allowed, and the daemon could not resolve or reach it. */
+  REFUSAL_CODE_EGRESS_UNREACHABLE = 806,
   UNRECOGNIZED = -1,
 }
 
@@ -414,6 +428,27 @@ export function refusalCodeFromJSON(object: any): RefusalCode {
     case 859:
     case "REFUSAL_CODE_AUTH_SECRET_SPENT":
       return RefusalCode.REFUSAL_CODE_AUTH_SECRET_SPENT;
+    case 800:
+    case "REFUSAL_CODE_EGRESS_DISABLED":
+      return RefusalCode.REFUSAL_CODE_EGRESS_DISABLED;
+    case 801:
+    case "REFUSAL_CODE_EGRESS_ABOVE_CEILING":
+      return RefusalCode.REFUSAL_CODE_EGRESS_ABOVE_CEILING;
+    case 802:
+    case "REFUSAL_CODE_EGRESS_LIST_UNKNOWN":
+      return RefusalCode.REFUSAL_CODE_EGRESS_LIST_UNKNOWN;
+    case 803:
+    case "REFUSAL_CODE_EGRESS_HOST_DENIED":
+      return RefusalCode.REFUSAL_CODE_EGRESS_HOST_DENIED;
+    case 804:
+    case "REFUSAL_CODE_EGRESS_ADDRESS_DENIED":
+      return RefusalCode.REFUSAL_CODE_EGRESS_ADDRESS_DENIED;
+    case 805:
+    case "REFUSAL_CODE_EGRESS_CONNECTION_LIMIT":
+      return RefusalCode.REFUSAL_CODE_EGRESS_CONNECTION_LIMIT;
+    case 806:
+    case "REFUSAL_CODE_EGRESS_UNREACHABLE":
+      return RefusalCode.REFUSAL_CODE_EGRESS_UNREACHABLE;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -539,6 +574,20 @@ export function refusalCodeToJSON(object: RefusalCode): string {
       return "REFUSAL_CODE_AUTH_WORKSPACE_CAPACITY";
     case RefusalCode.REFUSAL_CODE_AUTH_SECRET_SPENT:
       return "REFUSAL_CODE_AUTH_SECRET_SPENT";
+    case RefusalCode.REFUSAL_CODE_EGRESS_DISABLED:
+      return "REFUSAL_CODE_EGRESS_DISABLED";
+    case RefusalCode.REFUSAL_CODE_EGRESS_ABOVE_CEILING:
+      return "REFUSAL_CODE_EGRESS_ABOVE_CEILING";
+    case RefusalCode.REFUSAL_CODE_EGRESS_LIST_UNKNOWN:
+      return "REFUSAL_CODE_EGRESS_LIST_UNKNOWN";
+    case RefusalCode.REFUSAL_CODE_EGRESS_HOST_DENIED:
+      return "REFUSAL_CODE_EGRESS_HOST_DENIED";
+    case RefusalCode.REFUSAL_CODE_EGRESS_ADDRESS_DENIED:
+      return "REFUSAL_CODE_EGRESS_ADDRESS_DENIED";
+    case RefusalCode.REFUSAL_CODE_EGRESS_CONNECTION_LIMIT:
+      return "REFUSAL_CODE_EGRESS_CONNECTION_LIMIT";
+    case RefusalCode.REFUSAL_CODE_EGRESS_UNREACHABLE:
+      return "REFUSAL_CODE_EGRESS_UNREACHABLE";
     case RefusalCode.UNRECOGNIZED:
     default:
       return "UNRECOGNIZED";

@@ -214,7 +214,8 @@ export interface CreateSandboxRequest {
   shares: Share[];
   /**
    * Hosts that may be reached through the daemon's proxy. `*.example.org` matches
-   * subdomains only. Without a port, 80 and 443. With none, there is no network.
+   * subdomains only. Without a port, 80 and 443. A single word names one of the
+   * operator's lists. With none, there is no network.
    */
   allow: string[];
   /** The kind of wall: `linux` unless given. */

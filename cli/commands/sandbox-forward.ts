@@ -1,0 +1,59 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Option, type Usage, UsageError } from "clipanion";
+import { SandboxService, SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { CordonError } from "../../src/client/cordon-error.js";
+import { observed } from "../../src/client/exec-handle.js";
+import { PortForward } from "../../src/client/port-forward.js";
+import { RefusalCode, refusal } from "../../src/refusal/refusal-error.js";
+import { ClientCommand } from "../client-command.js";
+import { untilInterrupted } from "../interrupts.js";
+
+const WATCH_MS = 1000;
+
+function parsePorts(text: string): { localPort: number; port: number } {
+  const [, local, inside] = /^(?:(\d+):)?(\d+)$/.exec(text) ?? [];
+  const ports = { localPort: Number(local ?? inside), port: Number(inside) };
+  if (ports.port >= 1 && Math.max(ports.port, ports.localPort) <= 65535) return ports;
+  throw new UsageError(`${JSON.stringify(text)} is not [LOCAL:]PORT; write 8000 or 9000:8000, with ports up to 65535`);
+}
+
+export class SandboxForwardCommand extends ClientCommand {
+  static override paths = [["sandbox", "forward"]];
+  static override usage: Usage = {
+    description: "Makes a port in a sandbox reachable on this machine's 127.0.0.1.",
+    details: "It runs until Ctrl-C, or until the sandbox ends. LOCAL is PORT unless given, and 0 picks a free one.",
+    examples: [
+      ["Open a dev server in your browser", "$0 sandbox forward ID 8000"],
+      ["Use another local port", "$0 sandbox forward ID 9000:8000"],
+    ],
+  };
+
+  sandbox = Option.String({ name: "ID" });
+  ports = Option.String({ name: "[LOCAL:]PORT" });
+
+  protected async run(): Promise<number> {
+    const { sandbox } = this;
+    const { localPort, port } = parsePorts(this.ports);
+    const onError = (error: CordonError): void => {
+      if (!this.json) this.notice(error.message);
+    };
+    return untilInterrupted(async (signal) => {
+      await this.#checkRunning(signal);
+      await using forward = await PortForward.open(this.connection, { sandbox, port }, { localPort, onError });
+      const result = { sandbox, port, local_port: forward.port, url: forward.url };
+      await this.print(result, `${forward.url} -> port ${port} of ${sandbox}\n`);
+      for (;;) {
+        await sleep(WATCH_MS, undefined, { signal }).catch(() => signal.throwIfAborted());
+        await this.#checkRunning(signal);
+      }
+    });
+  }
+
+  async #checkRunning(signal: AbortSignal): Promise<void> {
+    const { sandbox } = this;
+    const { state } = observed(await this.connection.call(SandboxService.method.getSandbox, { sandbox }, { signal }));
+    if (state === SandboxState.RUNNING || state === SandboxState.STARTING) return;
+    const message = `sandbox ${sandbox} has ended; use one that runs`;
+    throw new CordonError(refusal(RefusalCode.SANDBOX_NOT_RUNNING, message, "sandbox"));
+  }
+}

@@ -1,0 +1,109 @@
+import { once } from "node:events";
+import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { type ForwardRequestSchema, PortService } from "../../gen/es/cordon/v1/port_pb.js";
+import type { Connection } from "./connection.js";
+import { CordonError, invalid } from "./cordon-error.js";
+
+export interface ForwardOptions {
+  /** The port on this machine's 127.0.0.1: a free one unless given. */
+  localPort?: number;
+  /** Hears why a connection failed, such as `sandbox.port-closed`. The forward goes on. */
+  onError?: (error: CordonError) => void;
+}
+
+interface Target {
+  sandbox: string;
+  port: number;
+}
+
+const HOST = "127.0.0.1";
+
+function checkPort(port: number, least: number, field: string): void {
+  if (!Number.isInteger(port) || port < least || port > 65535)
+    throw invalid(field, `${port} is no port; use 1 to 65535`);
+}
+
+async function* requestsFrom(
+  socket: Socket,
+  target: Target,
+): AsyncIterable<MessageInitShape<typeof ForwardRequestSchema>> {
+  yield { action: { case: "open", value: target } };
+  try {
+    for await (const value of socket.iterator({ destroyOnReturn: false })) yield { action: { case: "data", value } };
+  } catch {
+    // The socket broke, and its closing cancels the call.
+    return;
+  }
+  yield { action: { case: "eof", value: {} } };
+}
+
+/** A port on this machine's loopback that leads to one in a sandbox. It keeps the process alive until it is closed. */
+export class PortForward implements AsyncDisposable {
+  /** The local port. */
+  readonly port: number;
+  /** Such as `http://127.0.0.1:8000/`. */
+  readonly url: string;
+  readonly #sockets = new Set<Socket>();
+
+  private constructor(
+    private readonly server: Server,
+    private readonly connection: Connection,
+    private readonly target: Target,
+    private readonly onError: ForwardOptions["onError"],
+  ) {
+    this.port = (server.address() as AddressInfo).port;
+    this.url = `http://${HOST}:${this.port}/`;
+    // A failed accept costs that one connection.
+    server.on("connection", (socket) => void this.#carry(socket)).on("error", () => {});
+  }
+
+  static async open(connection: Connection, target: Target, options: ForwardOptions = {}): Promise<PortForward> {
+    const { localPort = 0, onError } = options;
+    checkPort(target.port, 1, "port");
+    checkPort(localPort, 0, "local_port");
+    const server = createServer({ allowHalfOpen: true, noDelay: true });
+    await once(server.listen(localPort, HOST), "listening").catch(({ code }) => {
+      throw invalid(
+        "local_port",
+        `cannot listen on ${HOST}:${localPort} (${code}); choose another local port, or 0 for any`,
+      );
+    });
+    return new PortForward(server, connection, target, onError);
+  }
+
+  /** Stops listening, and cuts the open connections. */
+  async close(): Promise<void> {
+    for (const socket of this.#sockets) socket.destroy();
+    await new Promise((resolve) => this.server.close(resolve));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #carry(socket: Socket): Promise<void> {
+    const call = new AbortController();
+    const { signal } = call;
+    this.#sockets.add(socket);
+    socket.on("error", () => {});
+    socket.once("close", () => {
+      this.#sockets.delete(socket);
+      // After an orderly end, the last bytes may still be on their way in.
+      if (!socket.readableEnded || !socket.writableFinished) call.abort();
+    });
+    try {
+      const answers = this.connection.client(PortService).forward(requestsFrom(socket, this.target), { signal });
+      for await (const { event } of answers) {
+        if (event.case === "eof") socket.end();
+        else if (event.case === "data" && !socket.write(event.value)) await once(socket, "drain", { signal });
+      }
+      socket.destroySoon();
+    } catch (error) {
+      if (!socket.destroyed) socket.resetAndDestroy();
+      if (error instanceof CordonError) this.onError?.(error);
+    } finally {
+      call.abort();
+    }
+  }
+}

@@ -1,0 +1,45 @@
+import { lookup } from "node:dns/promises";
+import { once } from "node:events";
+import { connect, isIP, type Socket } from "node:net";
+import { networkInterfaces } from "node:os";
+import type { Network } from "./policy.js";
+
+/** Node gives an address up after 250 ms if there is another, which a distant host can take to answer. */
+const NEXT_ADDRESS_MS = 2000;
+
+export const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
+
+export const hostNetwork: Network = {
+  resolve: async (name) => (await lookup(name, { all: true })).map(({ address }) => address),
+  ownAddresses: () => Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address)),
+};
+
+/** Waits for a new socket's `event`. Its later errors show only as its closing. */
+export async function established(socket: Socket, event: string, signal: AbortSignal): Promise<Socket> {
+  try {
+    await once(
+      socket.on("error", () => {}),
+      event,
+      { signal },
+    );
+    return socket;
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
+}
+
+/** Connects to the first of these addresses that answers. No resolver is asked, so none can change its mind. */
+export function dial(addresses: readonly string[], port: number, signal: AbortSignal): Promise<Socket> {
+  signal.throwIfAborted();
+  const checked = addresses.map((address) => ({ address, family: isIP(address) }));
+  const socket = connect({
+    ...SOCKET_OPTIONS,
+    host: "checked.invalid",
+    port,
+    lookup: (_name, _options, answer) => process.nextTick(answer, null, checked),
+    autoSelectFamily: true,
+    autoSelectFamilyAttemptTimeout: NEXT_ADDRESS_MS,
+  });
+  return established(socket, "connect", signal);
+}

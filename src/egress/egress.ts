@@ -1,0 +1,96 @@
+import type { Settings } from "../host/settings.js";
+import { StartupError } from "../host/startup-error.js";
+import type { ControlPlane } from "../ledger/control-plane.js";
+import { RefusalCode, refusalOf, refuse } from "../refusal/refusal-error.js";
+import { type Caller, operator } from "../store/caller.js";
+import { AllowList, isListName } from "./allow-list.js";
+import { caBundle } from "./ca-bundle.js";
+import { DecisionLog, type Subject } from "./decision-log.js";
+import { destinationText } from "./destination.js";
+import { hostNetwork } from "./dial.js";
+import { Gateway, type Outside } from "./gateway.js";
+import { Policy } from "./policy.js";
+import { Upstream } from "./upstream.js";
+
+/** How long the CA certificates are reused, so that a change on the host needs no restart. */
+const AUTHORITIES_MS = 10_000;
+
+async function checked<T>(what: string, check: () => T): Promise<T> {
+  try {
+    return await check();
+  } catch (error) {
+    throw new StartupError(`the configuration's ${what} cannot be used: ${refusalOf(error).message}`);
+  }
+}
+
+/** Says what each caller may allow, and makes the gateway of each sandbox that allows something. */
+export class Egress implements Outside {
+  upstream: Upstream | undefined;
+  readonly mostConnections: number;
+  /** The most that a caller may allow, or undefined for no bound. */
+  ceilingOf = (caller: Caller): readonly string[] | undefined =>
+    caller.name === operator.name ? undefined : this.#settings.egressCeiling;
+  readonly #settings: Settings;
+  #authorities: Promise<string> | undefined;
+
+  constructor(private readonly plane: ControlPlane) {
+    this.#settings = plane.settings;
+    this.mostConnections = plane.settings.maxSandboxConnections;
+  }
+
+  /** A mistake in the settings stops the daemon, rather than some later caller. */
+  async start(): Promise<void> {
+    const { egressLists, egressCeiling, egressUpstream, egressCaFile } = this.#settings;
+    for (const [name, entries] of Object.entries(egressLists)) {
+      await checked(`egress list ${JSON.stringify(name)}`, () => {
+        if (!isListName(name)) throw new Error("a list's name is one word, which begins with a letter");
+        if (entries.some(isListName))
+          throw new Error("it holds a single word; lists do not nest, and such a host needs a port");
+        return new AllowList(entries);
+      });
+    }
+    await this.checkCeiling(egressCeiling);
+    if (egressCaFile) await checked("CA file", () => this.authorities());
+    if (!egressUpstream) return;
+    this.upstream = await checked("upstream proxy", () => new Upstream(egressUpstream, () => this.authorities()));
+  }
+
+  async checkCeiling(entries: readonly string[]): Promise<void> {
+    await checked("egress ceiling", () => new AllowList(entries, this.#settings.egressLists));
+  }
+
+  authorities(): Promise<string> {
+    if (this.#authorities) return this.#authorities;
+    setTimeout(() => {
+      this.#authorities = undefined;
+    }, AUTHORITIES_MS).unref();
+    this.#authorities = caBundle(this.#settings.egressCaFile);
+    return this.#authorities;
+  }
+
+  /** Refuses what this caller may not allow. The gateway holds nothing until it is attached. */
+  gateway(subject: Subject, allow: readonly string[], lasting: boolean): Gateway {
+    const { egressEnabled, egressLists } = this.#settings;
+    if (!egressEnabled) {
+      throw refuse(
+        RefusalCode.EGRESS_DISABLED,
+        "this daemon lets no traffic out; leave out --allow, or use another",
+        "allow",
+      );
+    }
+    const allowed = new AllowList(allow, egressLists);
+    const entries = this.ceilingOf(subject.caller);
+    const ceiling = entries && new AllowList(entries, egressLists);
+    const beyond = ceiling && allowed.rules.find((rule) => !ceiling.matches(rule));
+    if (beyond) {
+      const cause = `${destinationText(beyond)} is not among the hosts that this caller may allow`;
+      throw refuse(
+        RefusalCode.EGRESS_ABOVE_CEILING,
+        `${cause}; ask the operator to add it to the egress ceiling`,
+        "allow",
+      );
+    }
+    const policy = new Policy(allowed, ceiling, lasting, hostNetwork);
+    return new Gateway(policy, new DecisionLog(this.plane, subject), this);
+  }
+}

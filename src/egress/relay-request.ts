@@ -1,0 +1,43 @@
+import { type IncomingMessage, type ServerResponse, request as send } from "node:http";
+import { type Duplex, pipeline } from "node:stream";
+
+/** What is said to the next hop alone, and what this proxy says anew. */
+const HOP_HEADERS = new Set([
+  ...["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"],
+  ...["te", "trailer", "upgrade", "expect", "host"],
+]);
+/** If `Connection` could remove these, a body would be read as a second request, which nobody has checked. */
+const FRAMING_HEADERS = new Set(["content-length", "transfer-encoding"]);
+
+export interface Onward {
+  stream: Duplex;
+  /** The request's target: a path for a server, or a whole URL for a proxy. */
+  target: string;
+  headers: Readonly<Record<string, string>>;
+}
+
+/** A message's own headers, in their order and spelling, as names and values in turn. */
+function endToEnd({ rawHeaders, headers }: IncomingMessage, ...alsoDrop: string[]): string[] {
+  const listed = headers.connection?.toLowerCase().split(/\s*,\s*/) ?? [];
+  const dropped = new Set([...HOP_HEADERS, ...alsoDrop, ...listed.filter((name) => !FRAMING_HEADERS.has(name))]);
+  return rawHeaders.filter((_, index) => !dropped.has(rawHeaders[index & ~1]?.toLowerCase() ?? ""));
+}
+
+/** Carries one plain HTTP exchange. Resolves once the answer has begun, and rejects if there is none. */
+export async function relayRequest(request: IncomingMessage, response: ServerResponse, onward: Onward): Promise<void> {
+  const outgoing = send({
+    method: request.method,
+    path: onward.target,
+    headers: [...Object.entries(onward.headers).flat(), ...endToEnd(request), "Connection", "close"] as never,
+    createConnection: () => onward.stream,
+  });
+  if (request.headers.expect) response.writeContinue();
+  request.pipe(outgoing);
+  const answer = await new Promise<IncomingMessage>((resolve, reject) => {
+    outgoing.once("response", resolve).on("error", reject);
+    outgoing.once("close", () => reject(new Error("it closed without an answer")));
+  });
+  response.writeHead(answer.statusCode ?? 0, answer.statusMessage, endToEnd(answer, "transfer-encoding"));
+  response.flushHeaders();
+  pipeline(answer, response, () => {});
+}

@@ -1,0 +1,17 @@
+import type { Duplex } from "node:stream";
+
+function carry(from: Duplex, to: Duplex): void {
+  const closed = (): void => {
+    // After a proper end, what is still on its way is delivered first.
+    if (from.readableEnded && !to.writableFinished) to.once("finish", () => to.destroy());
+    else to.destroy();
+  };
+  if (from.destroyed) closed();
+  else from.once("close", closed).pipe(to);
+}
+
+/** Joins two connections. Each direction ends by itself, and a fault on either side closes both. */
+export function splice(one: Duplex, other: Duplex): void {
+  carry(one, other);
+  carry(other, one);
+}

@@ -1,0 +1,8 @@
+// TCP connections on the sandbox's loopback, carried over the channel. The host asks for each one, an accepted one
+// too, so it alone decides how many there are.
+#pragma once
+#include "wire.h"
+
+// Returns whether the frame was about tunnels.
+bool tunnel_handle(enum frame_type type, uint32_t id, struct reader *payload);
+void tunnels_watch(void);

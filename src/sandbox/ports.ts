@@ -1,0 +1,57 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { WaitForPortRequest } from "../../gen/es/cordon/v1/port_pb.js";
+import type { Tunnel } from "../guest/tunnel.js";
+import type { Machine } from "../machine/machine.js";
+import { RefusalCode, RefusalError, refuse } from "../refusal/refusal-error.js";
+import type { Caller } from "../store/caller.js";
+import type { Sandboxes } from "./sandboxes.js";
+
+const DEFAULT_WAIT_MS = 30_000;
+const FIRST_PAUSE_MS = 5;
+const LONGEST_PAUSE_MS = 100;
+
+/** Connections into lasting sandboxes. */
+export class Ports {
+  constructor(
+    private readonly sandboxes: Sandboxes,
+    private readonly machine: Machine,
+    private readonly mostConnections: number,
+  ) {}
+
+  async connect(caller: Caller, sandbox: string, port: number, signal: AbortSignal): Promise<Tunnel> {
+    const { guest, profile } = this.sandboxes.running(caller, sandbox).enclosure;
+    await this.machine.admit({ ...profile, tunnels: true });
+    if (guest.tunnels.dialled >= this.mostConnections) {
+      const message = `${this.mostConnections} connections into sandbox ${sandbox} are open; close some first`;
+      throw refuse(RefusalCode.EGRESS_CONNECTION_LIMIT, message);
+    }
+    try {
+      return await guest.tunnels.connect(port, signal);
+    } catch (error) {
+      signal.throwIfAborted();
+      this.sandboxes.running(caller, sandbox);
+      const cause = `nothing in sandbox ${sandbox} answers on port ${port} (${(error as NodeJS.ErrnoException).code})`;
+      throw refuse(RefusalCode.SANDBOX_PORT_CLOSED, `${cause}; start the server, or wait for it`, "port");
+    }
+  }
+
+  async wait(caller: Caller, request: WaitForPortRequest, signal: AbortSignal): Promise<void> {
+    const { sandbox, port, timeoutMs = DEFAULT_WAIT_MS } = request;
+    const deadline = performance.now() + timeoutMs;
+    for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(pause * 2, LONGEST_PAUSE_MS)) {
+      try {
+        const tunnel = await this.connect(caller, sandbox, port, signal);
+        // An orderly end, since many servers log a reset as an error.
+        tunnel.end(() => tunnel.destroy());
+        return;
+      } catch (error) {
+        if (!(error instanceof RefusalError && error.refusal.kind === RefusalCode.SANDBOX_PORT_CLOSED)) throw error;
+      }
+      const left = deadline - performance.now();
+      if (left <= 0) break;
+      await sleep(Math.min(pause, left), undefined, { signal });
+    }
+    const cause = `nothing in sandbox ${sandbox} listened on port ${port} within ${timeoutMs} ms`;
+    throw refuse(RefusalCode.SANDBOX_PORT_CLOSED, `${cause}; check the server's output, or raise --timeout-ms`, "port");
+  }
+}
