@@ -10,3 +10,8 @@ need 'has mke2fs' e2fsprogs e2fsprogs e2fsprogs e2fsprogs
 need 'has setpriv' util-linux util-linux util-linux util-linux
 need '/usr/bin/python3 -c "import grpc"' python3-grpcio python3-grpcio python-grpcio python3-grpcio
 need '/usr/bin/python3 -c "import google.protobuf"' python3-protobuf python3-protobuf python-protobuf python3-protobuf
+need 'has runc' runc runc runc runc
+need 'has skopeo' skopeo skopeo skopeo skopeo
+need 'has umoci' umoci umoci umoci umoci
+need 'has busybox && ! ldd "$(command -v busybox)"' busybox-static busybox busybox busybox-static
+need 'has docker-registry || has registry' docker-registry docker-distribution distribution distribution-registry

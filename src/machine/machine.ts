@@ -4,7 +4,7 @@ import { clone, create, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Backend, type Capability, CapabilitySchema, FactsSchema, type Miss } from "../../gen/es/cordon/v1/facts_pb.js";
 import { type Snapshot, SnapshotSchema } from "../../gen/es/cordon/v1/machine_pb.js";
-import type { Adapter, Enclosure } from "../confinement/adapter.js";
+import type { Adapter, Enclosure, Site } from "../confinement/adapter.js";
 import { confiningAdapters } from "../confinement/adapters.js";
 import { admit, explainMiss } from "../confinement/admit.js";
 import type { Profile } from "../confinement/profile.js";
@@ -30,12 +30,14 @@ export class Machine {
   constructor(
     private readonly stateDir: string,
     private readonly probeQuota: () => Promise<Miss | undefined>,
+    private readonly choices: Pick<Site, "ociRuntime" | "imageDir"> = {},
   ) {}
 
   /** Ends whatever the last daemon left running. */
   async start(): Promise<void> {
     this.#site = await openDaemonSite(this.stateDir);
-    this.#adapters = confiningAdapters(this.#site);
+    const { ociRuntime, imageDir } = this.choices;
+    this.#adapters = confiningAdapters({ ...this.#site, ociRuntime, imageDir });
     void this.#capability(this.#adapter(Backend.LINUX));
   }
 

@@ -2,6 +2,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { type DescMethod, getOption } from "@bufbuild/protobuf";
 import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
 import { Tokens } from "../auth/tokens.js";
+import { imageDirectory } from "../confinement/image/image-store.js";
 import { Execs } from "../exec/execs.js";
 import { OneShots } from "../exec/one-shots.js";
 import { Sessions } from "../exec/sessions.js";
@@ -41,9 +42,10 @@ export class Services {
     plane.store.makeRoom = () => this.storage.disk.makeRoom();
     this.workspaces = new Workspaces(plane, this.storage);
     this.files = new Files(plane, this.workspaces, this.storage);
-    this.machine = new Machine(stateDir, () => this.storage.probe());
+    this.machine = new Machine(stateDir, () => this.storage.probe(), plane.settings);
     const secrets = [stateDir, socket, ...(plane.settings.tls ? [plane.settings.tls.keyFile] : [])];
-    const hidden = (): string[] => secrets.filter(existsSync).map((path) => realpathSync(path));
+    const hidden = (): string[] =>
+      [...secrets, imageDirectory(plane.settings.imageDir)].filter(existsSync).map((path) => realpathSync(path));
     this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
     this.#oneShots = new OneShots(this.machine, this.workspaces, plane.log);
     this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });

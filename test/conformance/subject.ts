@@ -43,11 +43,15 @@ export class Subject {
     return execFileSync(this.#attempt, args, { encoding: "utf8" }).trim();
   }
 
+  equip(directory) {
+    copyFileSync(this.#attempt, join(directory, "attempt"));
+    chmodSync(join(directory, "attempt"), 0o755);
+  }
+
   async workspace(request = {}) {
     const { workspace } = await this.daemon.workspaces.createWorkspace(request);
     const path = filesOf(this.daemon.stateDir, workspace);
-    copyFileSync(this.#attempt, join(path, "attempt"));
-    chmodSync(join(path, "attempt"), 0o755);
+    this.equip(path);
     const run = (script: Script, options = {}) => runIn(this.daemon, { workspace, ...this.wall }, script, options);
     return { id: workspace, path, run };
   }

@@ -2,20 +2,15 @@ import { afterAll, describe, expect, test } from "vitest";
 import { Backend, FactsSchema } from "../../gen/es/cordon/v1/facts_pb.js";
 import { type DaemonOptions, startDaemon } from "../support/daemon.js";
 import { CASES } from "./cases.js";
+import { OFFERED } from "./offered.js";
 import { Subject } from "./subject.js";
-
-/** What every confining adapter must prove, so that a probe which stops proving one cannot quietly skip its cases. */
-export const CONFINING_FACTS = [
-  ...["process_run", "workspace", "filesystem_view", "network_isolated", "unprivileged", "syscall_filter"],
-  ...["memory_limit", "process_limit", "cpu_time_limit", "terminal"],
-];
 
 export interface Candidate {
   name: string;
   backend: Backend;
   image?: string;
   daemon?: DaemonOptions;
-  /** Facts that it must advertise here, beyond `CONFINING_FACTS`. */
+  /** Facts that it must advertise here, beyond those that it always offers. */
   expected?: string[];
 }
 
@@ -25,6 +20,7 @@ export async function conformance({ name, backend, image, daemon: options, expec
   const { observation } = await daemon.machine.getMachine({});
   const { facts, misses } = observation.adapters.find((adapter) => adapter.backend === backend);
   const advertised = FactsSchema.fields.filter(({ localName }) => facts[localName]).map((field) => field.name);
+  const { always, hostPermitting } = OFFERED[Backend[backend].toLowerCase()];
   const subject = new Subject(daemon, facts, { backend, image }, options?.uid);
 
   describe(`${Backend[backend].toLowerCase()}, ${name}`, () => {
@@ -35,11 +31,12 @@ export async function conformance({ name, backend, image, daemon: options, expec
 
     test("advertises what is expected of it", () => {
       const reasons = misses.map(({ fact, cause }) => `${fact}: ${cause}`).join("\n");
-      expect(advertised, reasons).toEqual(expect.arrayContaining([...CONFINING_FACTS, ...expected]));
+      expect(advertised, reasons).toEqual(expect.arrayContaining([...always, ...expected]));
     });
 
     test("advertises no fact that the suite does not check", () => {
       expect(advertised.filter((fact) => !CASES[fact])).toEqual([]);
+      expect([...always, ...hostPermitting]).toEqual(expect.arrayContaining(advertised));
     });
 
     describe.each(advertised.filter((fact) => CASES[fact]))("%s", (fact) => {

@@ -1,11 +1,9 @@
 #include "become-user.h"
 
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "channel.h"
@@ -26,7 +24,8 @@ void become_user(const char *uid, const char *gid) {
   for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++) {
     if (prctl(PR_CAPBSET_DROP, capability) < 0) die("dropping capabilities");
   }
-  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-  struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-  if (syscall(SYS_capset, &header, none) < 0) die("dropping capabilities");
+  // Starting anew drops the capabilities. It also ties our memory to this namespace: in the outer one, procfs would
+  // give an untraceable process's files to its root, who is the same host user as every command.
+  execl("/proc/self/exe", "cordon-init", NULL);
+  die("starting anew");
 }
