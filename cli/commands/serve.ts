@@ -1,4 +1,5 @@
-import { Option, type Usage } from "clipanion";
+import { Option, type Usage, UsageError } from "clipanion";
+import { LISTEN_FORM, listenAddress } from "../../src/host/listen-address.js";
 import type { DaemonPaths } from "../../src/server/daemon-paths.js";
 import { CordonCommand } from "../cordon-command.js";
 
@@ -9,7 +10,12 @@ export class ServeCommand extends CordonCommand {
     details: "SIGTERM or Ctrl-C gives running commands 10 seconds and then ends them. A second one ends them at once.",
     examples: [["Keep everything in one directory", "$0 serve --state-dir ./state"]],
   };
-  static override placeholders = { "--socket": "PATH", "--state-dir": "PATH", "--config": "FILE" };
+  static override placeholders = {
+    "--socket": "PATH",
+    "--state-dir": "PATH",
+    "--listen": "HOST:PORT",
+    "--config": "FILE",
+  };
 
   socket = Option.String("--socket", {
     description: "Where to listen. Unless given, in a named state directory, else in the user's runtime directory.",
@@ -17,18 +23,24 @@ export class ServeCommand extends CordonCommand {
   stateDir = Option.String("--state-dir", {
     description: "Where workspaces and records are kept: `~/.local/state/cordon`, or `/var/lib/cordon` for root.",
   });
+  listen = Option.String("--listen", {
+    description: "Also serve remote callers here. Beyond loopback it needs TLS, which the configuration file sets.",
+  });
   config = Option.String("--config", { description: "A TOML file of settings. Flags win over it." });
 
   protected async run(): Promise<undefined> {
+    if (this.listen !== undefined && !listenAddress(this.listen)) throw new UsageError(`--listen ${LISTEN_FORM}`);
     const { serve } = await import("../../src/server/serve.js");
-    const { socket, stateDir, config } = this;
-    await serve({ socket, stateDir, config, onReady: (paths) => this.#announce(paths) });
+    const { socket, stateDir, listen, config } = this;
+    const settings = listen === undefined ? {} : { listen };
+    await serve({ socket, stateDir, config, settings, onReady: (paths) => this.#announce(paths) });
   }
 
-  #announce({ socket, stateDir }: DaemonPaths): void {
+  #announce({ socket, stateDir, url }: DaemonPaths & { url?: string }): void {
     const text = `Cordon is serving, with its state in ${stateDir}. To reach it:\n  export CORDON_SOCKET=${shellWord(socket)}\n`;
+    const remote = url ? `Remote callers are served at ${url}. To let one in:\n  cordon token create NAME\n` : "";
     // That nobody reads this is no reason to stop serving.
-    this.print({ socket, state_dir: stateDir }, text).catch(() => {});
+    this.print({ socket, state_dir: stateDir, url }, text + remote).catch(() => {});
   }
 }
 

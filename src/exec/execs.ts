@@ -2,6 +2,7 @@ import type { DescMethod } from "@bufbuild/protobuf";
 import { timestampNow } from "@bufbuild/protobuf/wkt";
 import { type Exec, type ExecRequest, ExecState, type ListExecsRequest } from "../../gen/es/cordon/v1/exec_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import { ceilingsOf, underCeiling } from "../auth/ceilings-of.js";
 import type { Command, Outcome } from "../confinement/command/command.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import type { RunningOperation } from "../ledger/running-operation.js";
@@ -15,6 +16,8 @@ import { RecentOutput } from "./output/recent-output.js";
 import type { Place, Places } from "./place.js";
 import { type Manner, RunningExec } from "./running-exec.js";
 
+const DEFAULT_RECORD_BYTES = 1024 * 1024;
+
 export interface ExecCall {
   caller: Caller;
   method: DescMethod;
@@ -27,7 +30,7 @@ export interface ExecCall {
 export class Execs {
   readonly table: ExecTable;
   readonly recent = new RecentOutput();
-  readonly #queue: ExecQueue;
+  readonly queue: ExecQueue;
   readonly #running = new Map<string, RunningExec>();
   #stopped: RefusalError | undefined;
 
@@ -37,7 +40,7 @@ export class Execs {
     private readonly places: { workspace: Places; sandbox: Places },
   ) {
     this.table = new ExecTable(plane.store, plane.settings);
-    this.#queue = new ExecQueue(plane.settings);
+    this.queue = new ExecQueue(plane.settings);
     plane.retention.register((nowMs, batch) => this.table.sweep(nowMs, batch));
   }
 
@@ -100,7 +103,7 @@ export class Execs {
   /** Refuses every exec that has not yet been accepted, those that wait their turn included. */
   stopTaking(reason: Refusal): void {
     this.#stopped = new RefusalError(reason);
-    this.#queue.turnAwayAll(this.#stopped);
+    this.queue.turnAwayAll(this.#stopped);
   }
 
   async endAll(reason: Refusal): Promise<void> {
@@ -117,16 +120,25 @@ export class Execs {
   async #begin(operation: RunningOperation, { caller, request, signal }: ExecCall, manner: Manner): Promise<string> {
     checkRequest(request);
     if (request.factsDigest) await this.machine.checkDigest(request.factsDigest);
-    await this.#queue.enter(signal);
-    const exec = new RunningExec(caller, request, manner, operation.operationId);
+    const ceilings = ceilingsOf(this.plane.settings, caller);
+    if (ceilings) this.recent.checkRoom(caller, ceilings.bufferedBytes);
+    const recordBytes = underCeiling("output_bytes", request.outputBytes, ceilings?.outputBytes, DEFAULT_RECORD_BYTES);
+    await this.queue.enter(caller, signal, ceilings);
+    const exec = new RunningExec(caller, request, manner, operation.operationId, recordBytes);
     let place: Place | undefined;
     const leave = (): void => {
       place?.leave();
-      this.#queue.leave();
+      this.queue.leave(caller);
     };
     try {
       const waited = manner === "streamed" || manner === "awaited";
-      place = await this.places[request.sandbox ? "sandbox" : "workspace"].reserve(caller, request, waited, exec);
+      place = await this.places[request.sandbox ? "sandbox" : "workspace"].reserve(
+        caller,
+        request,
+        waited,
+        exec,
+        ceilings,
+      );
       if (this.#stopped) throw this.#stopped;
       exec.assign(place);
       this.#accept(operation, exec);
@@ -172,7 +184,7 @@ export class Execs {
       this.#tryToStore(operation, whole, bytes) ??
       this.#tryToStore(operation, withoutOutput(whole)) ??
       this.#giveUp(operation, whole);
-    if (record.stdout?.droppedBytes || record.stderr?.droppedBytes) this.recent.keep(exec.id, exec.output);
+    if (record.stdout?.droppedBytes || record.stderr?.droppedBytes) this.recent.keep(exec.caller, exec.id, exec.output);
     exec.settle(record);
   }
 

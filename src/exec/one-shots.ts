@@ -1,13 +1,16 @@
+import { availableParallelism } from "node:os";
 import type { Logger } from "pino";
 import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
 import { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
+import { underCeiling } from "../auth/ceilings-of.js";
 import type { Enclosure } from "../confinement/adapter.js";
 import { Command, type HoldOptions } from "../confinement/command/command.js";
 import type { Profile } from "../confinement/profile.js";
+import type { Ceilings } from "../host/ceilings.js";
 import type { Machine } from "../machine/machine.js";
 import type { Caller } from "../store/caller.js";
 import type { Workspaces } from "../workspace/workspaces.js";
-import { numberOf, type Occupant, type Place, type Places } from "./place.js";
+import type { Occupant, Place, Places } from "./place.js";
 import { Spares } from "./spares.js";
 
 const DEFAULTS = { timeoutMs: 30_000, cpuMillis: 30_000, memoryBytes: 256 * 1024 * 1024, processes: 64 };
@@ -30,8 +33,23 @@ export class OneShots implements Places {
     workspaces.onRemoval((workspace) => this.clear(workspace));
   }
 
-  async reserve(caller: Caller, request: ExecRequest, _waited: boolean, occupant: Occupant): Promise<Place> {
+  async reserve(
+    caller: Caller,
+    request: ExecRequest,
+    _waited: boolean,
+    occupant: Occupant,
+    ceilings?: Ceilings,
+  ): Promise<Place> {
     const { workspace } = request;
+    const limits = {
+      memoryBytes: underCeiling("memory_bytes", request.memoryBytes, ceilings?.memoryBytes, DEFAULTS.memoryBytes),
+      processes: underCeiling("processes", request.processes, ceilings?.processes, DEFAULTS.processes),
+      cpus: ceilings?.cpus && Math.min(ceilings.cpus, availableParallelism()),
+    };
+    const bounds = {
+      timeoutMs: underCeiling("timeout_ms", request.timeoutMs, ceilings?.timeoutMs, DEFAULTS.timeoutMs),
+      cpuMillis: underCeiling("cpu_millis", request.cpuMillis, ceilings?.cpuMillis, DEFAULTS.cpuMillis),
+    };
     const held = this.workspaces.hold(caller, workspace, (reason) => {
       occupant.end(reason);
       return occupant.settled;
@@ -42,10 +60,7 @@ export class OneShots implements Places {
       workspace: held.path,
       workspaceIsPrivate: true,
       shares: [],
-      limits: {
-        memoryBytes: numberOf(request.memoryBytes) ?? DEFAULTS.memoryBytes,
-        processes: request.processes ?? DEFAULTS.processes,
-      },
+      limits,
       lasting: false,
     };
     await this.machine.admit(profile, request.tty).catch((error) => {
@@ -56,11 +71,8 @@ export class OneShots implements Places {
     return {
       workspace,
       backend: profile.backend,
-      limits: profile.limits,
-      bounds: {
-        timeoutMs: numberOf(request.timeoutMs) ?? DEFAULTS.timeoutMs,
-        cpuMillis: numberOf(request.cpuMillis) ?? DEFAULTS.cpuMillis,
-      },
+      limits,
+      bounds,
       hold: async (options) => {
         // A spare's process already has its stdio.
         const plain = !options.stdin && !options.terminal;

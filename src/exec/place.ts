@@ -4,6 +4,7 @@ import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import type { Bounds } from "../confinement/command/bounds.js";
 import type { Command, HoldOptions } from "../confinement/command/command.js";
 import type { GroupLimits } from "../confinement/profile.js";
+import type { Ceilings } from "../host/ceilings.js";
 import type { Caller } from "../store/caller.js";
 
 /** What a place can do to the exec in it. */
@@ -31,7 +32,13 @@ export interface Place {
 
 export interface Places {
   /** Refuses what cannot run there. `waited` is whether the caller waits for the end. */
-  reserve(caller: Caller, request: ExecRequest, waited: boolean, occupant: Occupant): Promise<Place>;
+  reserve(
+    caller: Caller,
+    request: ExecRequest,
+    waited: boolean,
+    occupant: Occupant,
+    ceilings?: Ceilings,
+  ): Promise<Place>;
 }
 
 export const numberOf = (value: bigint | undefined): number | undefined =>

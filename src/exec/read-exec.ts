@@ -33,8 +33,15 @@ export async function* readExec(execs: Execs, caller: Caller, id: string, readin
   // A reader that does not follow is sent the end only if it is also sent all that came before it.
   const reachesEnd = reading.follow || !live?.isRunning;
   const output = live?.isRunning ? live.output : execs.recent.find(id);
+  const stored = (): Iterable<ExecEvent> => {
+    const bytes = execs.table.output(id);
+    caller.keeps?.(bytes.stdout.length + bytes.stderr.length);
+    return recordedEvents(record, bytes, reading.offsets);
+  };
+  // To take the pacing is to slow the command, or to cost its starter bytes.
+  const watch = reading.watch || caller.readOnly;
   // Read now, with the record, so that retention cannot come between the two.
-  const events = output?.read(reading) ?? recordedEvents(record, execs.table.output(id), reading.offsets);
+  const events = output?.read({ ...reading, watch }) ?? stored();
   yield create(ExecEventSchema, { event: { case: "started", value: record } });
   yield* events;
   if (!reachesEnd) return;

@@ -20,7 +20,6 @@ import { LiveOutput } from "./output/live-output.js";
 import type { Occupant, Place } from "./place.js";
 import { SessionInput } from "./session-input.js";
 
-const DEFAULT_RECORD_BYTES = 1024 * 1024;
 const DEFAULT_SIZE = { rows: 24, columns: 80 };
 const DEFAULT_GRACE_MS = 5000;
 /** The signals that ask a command to end, and so are followed by a kill. */
@@ -49,8 +48,9 @@ export class RunningExec implements Occupant {
     request: ExecRequest,
     manner: Manner,
     operationId: string,
+    recordBytes: number,
   ) {
-    this.output = new LiveOutput(Number(request.outputBytes ?? DEFAULT_RECORD_BYTES), manner === "streamed");
+    this.output = new LiveOutput(recordBytes, manner === "streamed");
     this.#record = create(ExecSchema, {
       id: newId("ex"),
       state: ExecState.RUNNING,

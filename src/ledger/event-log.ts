@@ -25,6 +25,8 @@ export interface EventBody {
 
 /** One log for each caller, so that nobody's numbering or retention depends on anybody else. */
 export class EventLog {
+  /** Told of each event once it is durable. */
+  observe: (body: EventBody) => void = () => {};
   readonly #appended = new EventEmitter().setMaxListeners(0);
   readonly #cursorKey: Buffer;
   #closed = false;
@@ -41,7 +43,10 @@ export class EventLog {
     const now = Date.now();
     const record = toBinary(EventSchema, create(EventSchema, { ...body, operationId, time: timestampFromMs(now) }));
     this.store.run("INSERT INTO events VALUES (?, ?, ?, ?)", caller.name, this.#newest(caller.name) + 1, now, record);
-    this.store.afterCommit(() => this.#appended.emit(`for ${caller.name}`));
+    this.store.afterCommit(() => {
+      this.observe(body);
+      this.#appended.emit(`for ${caller.name}`);
+    });
   }
 
   page(caller: Caller, request: { cursor: string; limit: number }): { events: Event[]; nextCursor: string } {

@@ -15,6 +15,8 @@ interface Budget {
 
 /** Turns refusals into events. Past a caller's rate they are only counted, so a flood costs one commit a second. */
 export class RefusalLog {
+  /** Told of each refusal, whether or not it became an event. */
+  observe: (refusal: Refusal) => void = () => {};
   readonly #budgets = new Map<string, Budget>();
   /** A refusal passes the ledger, the server and every retry that waits for it, and is one event all the same. */
   readonly #seen = new WeakSet<Refusal>();
@@ -35,6 +37,7 @@ export class RefusalLog {
     if (fits) this.events.append(origin, { kind: "request.refused", resource, refusal, details: { rpc } });
     this.store.afterCommit(() => {
       this.#seen.add(refusal);
+      this.observe(refusal);
       if (fits) budget.tokens -= 1;
       else this.#omit(budget);
     });

@@ -8,14 +8,24 @@ import {
   SandboxSchema,
   SandboxState,
 } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { underCeiling } from "../auth/ceilings-of.js";
+import { sharesWithinRoots } from "../auth/shares-within-roots.js";
 import type { Profile } from "../confinement/profile.js";
 import { resolveShares } from "../confinement/share/resolve-shares.js";
+import type { Ceilings } from "../host/ceilings.js";
 import { newId } from "../store/new-id.js";
 
 const DEFAULTS = { memoryMb: 2048, processes: 1024 };
 
 /** The record of a sandbox that is about to be built. `hidden` holds the host paths that no share may overlap. */
-export function describeSandbox(request: CreateSandboxRequest, hidden: readonly string[]): Sandbox {
+export function describeSandbox(
+  request: CreateSandboxRequest,
+  hidden: readonly string[],
+  ceilings?: Ceilings,
+): Sandbox {
+  const hostCpus = availableParallelism();
+  const cpus = underCeiling("cpus", request.cpus && Math.min(request.cpus, hostCpus), ceilings?.cpus);
+  const mostMb = ceilings && Math.floor(ceilings.memoryBytes / 1024 / 1024);
   return create(SandboxSchema, {
     id: newId("sb"),
     state: SandboxState.STARTING,
@@ -23,12 +33,12 @@ export function describeSandbox(request: CreateSandboxRequest, hidden: readonly 
     ownsWorkspace: !request.workspace,
     backend: request.backend || Backend.LINUX,
     image: request.image,
-    cpus: request.cpus && Math.min(request.cpus, availableParallelism()),
+    cpus: cpus && Math.min(cpus, hostCpus),
     limits: {
-      memoryBytes: BigInt(request.memoryMb ?? DEFAULTS.memoryMb) * 1024n * 1024n,
-      processes: request.processes ?? DEFAULTS.processes,
+      memoryBytes: BigInt(underCeiling("memory_mb", request.memoryMb, mostMb, DEFAULTS.memoryMb)) * 1024n * 1024n,
+      processes: underCeiling("processes", request.processes, ceilings?.processes, DEFAULTS.processes),
     },
-    shares: resolveShares(request.shares, hidden),
+    shares: ceilings ? sharesWithinRoots(request.shares, hidden, ceilings) : resolveShares(request.shares, hidden),
     allow: request.allow,
     labels: request.labels,
     createdAt: timestampNow(),

@@ -1,10 +1,12 @@
 import { Signal, type Usage } from "../../gen/es/cordon/v1/command_pb.js";
 import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import { underCeiling } from "../auth/ceilings-of.js";
 import type { Enclosure } from "../confinement/adapter.js";
 import { Command } from "../confinement/command/command.js";
 import { usageOf } from "../confinement/command/usage-of.js";
 import { numberOf, type Occupant, type Place } from "../exec/place.js";
+import type { Ceilings } from "../host/ceilings.js";
 import { deferred, settlesWithin } from "../host/deferred.js";
 
 const WAITED_TIMEOUT_MS = 10 * 60 * 1000;
@@ -34,8 +36,15 @@ export class LiveSandbox {
     return !this.#halting && this.enclosure.guest.channel.isOpen;
   }
 
-  place(request: ExecRequest, waited: boolean, occupant: Occupant): Place {
+  place(request: ExecRequest, waited: boolean, occupant: Occupant, ceilings?: Ceilings): Place {
     const { backend, limits } = this.enclosure.profile;
+    const timeoutMs = underCeiling(
+      "timeout_ms",
+      request.timeoutMs,
+      ceilings?.timeoutMs,
+      waited ? WAITED_TIMEOUT_MS : undefined,
+    );
+    const cpuMillis = underCeiling("cpu_millis", request.cpuMillis, ceilings?.cpuMillis);
     const memory = execLimit(numberOf(request.memoryBytes), limits.memoryBytes ?? 0, MOST_RESERVED.memoryBytes);
     const processes = execLimit(request.processes, limits.processes ?? 0, MOST_RESERVED.processes);
     this.#occupants.add(occupant);
@@ -45,8 +54,8 @@ export class LiveSandbox {
       backend,
       limits: { memoryBytes: memory.limit, processes: processes.limit },
       bounds: {
-        timeoutMs: numberOf(request.timeoutMs) ?? (waited ? WAITED_TIMEOUT_MS : undefined),
-        cpuMillis: numberOf(request.cpuMillis),
+        timeoutMs,
+        cpuMillis,
         cures: {
           memory: memory.own ? undefined : "create the sandbox with more --memory-mb",
           processes: processes.own ? undefined : "create the sandbox with more --processes",

@@ -11,7 +11,9 @@ import {
   SandboxState,
   type ShutdownSandboxRequest,
 } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { ceilingsOf } from "../auth/ceilings-of.js";
 import type { Occupant, Place, Places } from "../exec/place.js";
+import type { Ceilings } from "../host/ceilings.js";
 import { deferred } from "../host/deferred.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import type { Origin } from "../ledger/event-log.js";
@@ -61,6 +63,10 @@ export class Sandboxes implements Places {
     });
   }
 
+  get count(): number {
+    return this.#entries.size;
+  }
+
   /** Records the end of the sandboxes that died with the last daemon. Call it after the workspaces have recovered. */
   async recover(): Promise<void> {
     const reason = refusal(RefusalCode.HOST_FAILURE, "the daemon died, and its sandboxes with it; create another");
@@ -77,13 +83,12 @@ export class Sandboxes implements Places {
     return this.plane.ledger.perform({ caller, method: rpc.createSandbox, request }, async (operation) => {
       await this.machine.checkDigest(request.factsDigest);
       if (request.workspace) this.workspaces.get(caller, request.workspace);
-      const record = describeSandbox(request, this.hidden());
+      const ceilings = ceilingsOf(this.plane.settings, caller);
+      const record = describeSandbox(request, this.hidden(), ceilings);
       await this.machine.admit(profileOf(record, ""));
       if (this.#stopped) throw this.#stopped;
-      const { maxSandboxes } = this.plane.settings;
-      if (this.#entries.size >= maxSandboxes) {
-        throw refuse(RefusalCode.SANDBOX_CAPACITY, `${maxSandboxes} sandboxes run; shut one down, or retry later`);
-      }
+      this.#checkRoom(caller, ceilings);
+      if (record.ownsWorkspace) this.workspaces.checkRoom(caller);
       operation.accept(record.id, () => this.#records.starting(operation, record));
       return this.#open(operation, record, request.leaseTtlMs);
     });
@@ -141,14 +146,30 @@ export class Sandboxes implements Places {
     throw refuse(RefusalCode.SANDBOX_NOT_RUNNING, `sandbox ${id} ${what}; use one that runs`, "sandbox");
   }
 
-  async reserve(caller: Caller, request: ExecRequest, waited: boolean, occupant: Occupant): Promise<Place> {
+  async reserve(
+    caller: Caller,
+    request: ExecRequest,
+    waited: boolean,
+    occupant: Occupant,
+    ceilings?: Ceilings,
+  ): Promise<Place> {
     if (request.tty) await this.machine.admit(this.running(caller, request.sandbox).enclosure.profile, true);
-    return this.running(caller, request.sandbox).place(request, waited, occupant);
+    return this.running(caller, request.sandbox).place(request, waited, occupant, ceilings);
   }
 
   async endAll(reason: Refusal): Promise<void> {
     this.#stopped = new RefusalError(reason);
     await Promise.all([...this.#entries.keys()].map((id) => this.#end(id, reason, 0)));
+  }
+
+  #checkRoom({ name }: Caller, ceilings: Ceilings | undefined): void {
+    const full = (why: string): RefusalError =>
+      refuse(RefusalCode.SANDBOX_CAPACITY, `${why}; shut one down, or retry later`);
+    const { maxSandboxes } = this.plane.settings;
+    if (this.count >= maxSandboxes) throw full(`${maxSandboxes} sandboxes run`);
+    if (!ceilings) return;
+    const own = [...this.#entries.values()].filter(({ origin }) => origin.caller.name === name).length;
+    if (own >= ceilings.sandboxes) throw full(`this caller may have ${ceilings.sandboxes} sandboxes`);
   }
 
   async #open(operation: RunningOperation, record: Sandbox, ttlMs: bigint | undefined): Promise<Answer> {

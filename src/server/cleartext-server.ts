@@ -2,12 +2,11 @@ import { createServer as createHttp1Server } from "node:http";
 import { createServer as createHttp2Server, type ServerHttp2Session } from "node:http2";
 import { createServer, type Server, type Socket } from "node:net";
 import type { HttpRequest, HttpResponse } from "./http-exchange.js";
+import { peekProtocol } from "./peek-protocol.js";
 
-const HTTP2_PREFACE = "PRI";
-const SILENCE_MS = 30_000;
 const WINDOW_BYTES = 1024 * 1024;
 
-/** HTTP/2 and HTTP/1.1 on one socket. Node picks between them only under TLS, so here the first bytes decide. */
+/** HTTP/2 and HTTP/1.1 on one socket. */
 export class CleartextServer {
   readonly listener: Server;
   readonly #sockets = new Set<Socket>();
@@ -30,8 +29,8 @@ export class CleartextServer {
       this.#sockets.add(socket);
       socket.once("close", () => this.#sockets.delete(socket));
       socket.on("error", () => socket.destroy());
-      peek(socket, (start) => {
-        if (start === HTTP2_PREFACE) return void http2.emit("connection", socket);
+      peekProtocol(socket, (isHttp2) => {
+        if (isHttp2) return void http2.emit("connection", socket);
         http1.emit("connection", socket);
         socket.resume();
       });
@@ -49,17 +48,4 @@ export class CleartextServer {
     await closed;
     clearTimeout(timer);
   }
-}
-
-function peek(socket: Socket, then: (start: string) => void): void {
-  const silence = setTimeout(() => socket.destroy(), SILENCE_MS).unref();
-  socket.on("readable", function look() {
-    const start: Buffer | null = socket.read(HTTP2_PREFACE.length);
-    if (!start) return;
-    clearTimeout(silence);
-    socket.off("readable", look);
-    if (start.length < HTTP2_PREFACE.length) return void socket.destroy();
-    socket.unshift(start);
-    then(start.toString("latin1"));
-  });
 }

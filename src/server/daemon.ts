@@ -9,6 +9,10 @@ import { RefusalError } from "../refusal/refusal-error.js";
 import { operator } from "../store/caller.js";
 import { CleartextServer } from "./cleartext-server.js";
 import type { DaemonPaths } from "./daemon-paths.js";
+import { listeningPlace } from "./network/listening-place.js";
+import { NetworkListener } from "./network/network-listener.js";
+import { readTls } from "./network/read-tls.js";
+import { servePrometheusMetrics } from "./prometheus-metrics.js";
 import { routes } from "./routes.js";
 import { RpcHandler } from "./rpc-handler.js";
 import { Services } from "./services.js";
@@ -21,9 +25,15 @@ const HANG_UP_MS = 20;
 export interface DaemonOptions extends DaemonPaths {
   settings: Settings;
   log: Logger;
+  /** Whether to serve `/metrics`. */
+  metrics?: boolean;
 }
 
 export interface Daemon {
+  /** Where remote callers reach it, if they do. */
+  url?: string;
+  /** Reads the TLS files again. Throws, and changes nothing, if they will not do. */
+  renewTls(): void;
   /** Running work may go on until `graceOver` resolves. */
   stop(graceOver: Promise<void>): Promise<void>;
 }
@@ -39,31 +49,38 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   }
 }
 
-async function start({ stateDir, socket, settings, log }: DaemonOptions): Promise<Daemon> {
+async function start({ stateDir, socket, settings, log, metrics }: DaemonOptions): Promise<Daemon> {
   await checkSocketPath(socket);
+  const place =
+    settings.listen === undefined ? undefined : await listeningPlace(settings.listen, Boolean(settings.tls));
+  const tls = place && settings.tls && readTls(settings.tls);
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
   // First, because its lock is what makes the leftovers in the directory ours to remove.
   const plane = new ControlPlane(join(stateDir, "cordon.db"), settings, log);
   const services = new Services(plane, { stateDir, socket });
   const rpcs = new RpcHandler(plane, (router) => routes(router, services));
   const server = new CleartextServer((request, response) => rpcs.handle(operator, request, response));
+  const network = place && new NetworkListener(plane, services.tokens, rpcs, tls);
+  let url: string | undefined;
 
   async function stop(graceOver: Promise<void>): Promise<void> {
     await services.drain(graceOver);
     plane.events.close();
     await Promise.race([rpcs.settled(), sleep(DELIVERY_MS, undefined, { ref: false })]);
-    await server.close(HANG_UP_MS);
+    await Promise.all([server.close(HANG_UP_MS), network?.close(HANG_UP_MS)]);
     await services.close();
     plane.close();
   }
 
   try {
     await services.start();
+    if (metrics) await servePrometheusMetrics(rpcs, services);
+    url = place && (await network?.listen(place));
     await listenOwnerOnly(server.listener, socket);
   } catch (error) {
     await stop(Promise.resolve()).catch((err: unknown) => log.error({ err }, "cannot clear up after a failed start"));
     throw error;
   }
   server.listener.on("error", (error) => log.error({ err: error }, "cannot accept a connection"));
-  return { stop };
+  return { url, stop, renewTls: () => settings.tls && network?.renew(readTls(settings.tls)) };
 }

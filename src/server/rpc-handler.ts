@@ -1,5 +1,6 @@
+import type { DescMethod } from "@bufbuild/protobuf";
 import { Code, ConnectError, type ConnectRouter, createConnectRouter, createContextValues } from "@connectrpc/connect";
-import type { UniversalHandler } from "@connectrpc/connect/protocol";
+import type { UniversalHandler, UniversalServerResponse } from "@connectrpc/connect/protocol";
 import { compressionGzip } from "@connectrpc/connect-node";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { rpcName } from "../ledger/request-digest.js";
@@ -15,6 +16,10 @@ const STRICT_JSON = { ignoreUnknownFields: false, textDecoder: new TextDecoder("
 
 /** Serves every RPC over gRPC and Connect, for any listener. */
 export class RpcHandler {
+  /** What is served beside the RPCs, by path. */
+  readonly pages = new Map<string, () => Promise<UniversalServerResponse>>();
+  /** Told how long each call took. */
+  observe: ((method: DescMethod, seconds: number) => void) | undefined;
   readonly #byPath: Map<string, UniversalHandler>;
   readonly #open = new Set<Promise<void>>();
 
@@ -35,13 +40,30 @@ export class RpcHandler {
     this.#byPath = new Map(router.handlers.map((handler) => [handler.requestPath, handler]));
   }
 
+  get openCalls(): number {
+    return this.#open.size;
+  }
+
+  methodAt(path: string): DescMethod | undefined {
+    return this.#byPath.get(path)?.method;
+  }
+
   handle(caller: Caller, request: HttpRequest, response: HttpResponse): void {
-    const exchange = new HttpExchange(request, response);
+    this.serve(caller, new HttpExchange(request, response));
+  }
+
+  /** Only a health check has no caller. */
+  serve(caller: Caller | undefined, exchange: HttpExchange): void {
+    const began = performance.now();
     this.#open.add(exchange.closed);
-    void exchange.closed.then(() => this.#open.delete(exchange.closed));
-    this.#answer(caller, request.url?.split("?", 1)[0] ?? "", exchange).catch((error: unknown) => {
+    void exchange.closed.then(() => {
+      this.#open.delete(exchange.closed);
+      const method = this.methodAt(exchange.path);
+      if (method) this.observe?.(method, (performance.now() - began) / 1000);
+    });
+    this.#answer(caller, exchange).catch((error: unknown) => {
       this.plane.log.warn({ err: error }, "dropped a call");
-      response.destroy();
+      exchange.drop();
     });
   }
 
@@ -50,9 +72,11 @@ export class RpcHandler {
     await Promise.all(this.#open);
   }
 
-  async #answer(caller: Caller, path: string, exchange: HttpExchange): Promise<void> {
-    const handler = this.#byPath.get(path);
+  async #answer(caller: Caller | undefined, exchange: HttpExchange): Promise<void> {
+    const handler = this.#byPath.get(exchange.path);
     if (!handler) {
+      const page = this.pages.get(exchange.path);
+      if (page) return exchange.write(await page());
       const message = "there is no such RPC; a path looks like /cordon.v1.ExecService/Run";
       return exchange.write(jsonError(new ConnectError(message, Code.Unimplemented), 404));
     }
@@ -60,7 +84,7 @@ export class RpcHandler {
     const named = await nameEarlyError(
       response,
       (error) => unreadableRequest(error, handler.method.input, this.plane.settings.maxRequestBytes),
-      (refusal) => this.plane.refusals.record({ caller, operationId: "" }, rpcName(handler.method), refusal),
+      (refusal) => caller && this.plane.refusals.record({ caller, operationId: "" }, rpcName(handler.method), refusal),
     );
     return exchange.write(named);
   }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { destination, pino } from "pino";
+import { destination, type Logger, pino } from "pino";
 import { defaultSettings, type Settings } from "../host/settings.js";
-import { startDaemon } from "./daemon.js";
+import { type Daemon, startDaemon } from "./daemon.js";
 import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
 
 export interface ServeOptions extends Partial<DaemonPaths> {
@@ -9,7 +9,7 @@ export interface ServeOptions extends Partial<DaemonPaths> {
   config?: string;
   settings?: Partial<Settings>;
   /** Called once it serves. The log goes to stderr. */
-  onReady?: (paths: DaemonPaths) => void;
+  onReady?: (places: DaemonPaths & { url?: string }) => void;
 }
 
 /** Serves until SIGTERM or SIGINT. A second signal cuts the grace short. */
@@ -21,12 +21,23 @@ export async function serve(options: ServeOptions = {}): Promise<void> {
   // A log that cannot be written, on a full disk or a closed pipe, must not stop the daemon.
   const log = pino(destination({ fd: 2, sync: true, maxLength: 1024 * 1024 }).on("error", () => {}));
   const [first, second] = stopSignals();
-  const daemon = await startDaemon({ ...paths, settings, log });
-  log.info(paths, "serving");
-  options.onReady?.(paths);
+  const daemon = await startDaemon({ ...paths, settings, log, metrics: true });
+  if (settings.tls) process.on("SIGHUP", () => renewTls(daemon, log));
+  const places = { ...paths, url: daemon.url };
+  log.info(places, "serving");
+  options.onReady?.(places);
   log.info({ signal: await first }, "stopping");
   await daemon.stop(Promise.race([second.then(() => {}), sleep(settings.stopGraceMs, undefined, { ref: false })]));
   log.info("stopped");
+}
+
+function renewTls(daemon: Daemon, log: Logger): void {
+  try {
+    daemon.renewTls();
+    log.info("read the TLS files again");
+  } catch (error) {
+    log.error({ cause: (error as Error).message }, "keeping the TLS files that were read before");
+  }
 }
 
 function stopSignals(): [Promise<string>, Promise<string>] {

@@ -7,11 +7,13 @@ import {
   type ForkWorkspaceRequest,
   type ListWorkspacesRequest,
   type RenewWorkspaceRequest,
+  type Storage,
   type Workspace,
   WorkspaceSchema,
   WorkspaceService,
   WorkspaceState,
 } from "../../gen/es/cordon/v1/workspace_pb.js";
+import { ceilingsOf, quotaUnderCeilings } from "../auth/ceilings-of.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import type { EventBody, Origin } from "../ledger/event-log.js";
 import type { RunningOperation } from "../ledger/running-operation.js";
@@ -70,20 +72,21 @@ export class Workspaces {
 
   create(caller: Caller, request: CreateWorkspaceRequest): Promise<Answer> {
     return this.plane.ledger.perform({ caller, method: rpc.createWorkspace, request }, (operation) => {
-      const record = newWorkspace({ labels: request.labels, storage: request.storage });
+      const record = newWorkspace({ labels: request.labels, storage: this.#quota(caller, request.storage) });
       return this.#make(operation, record, request.leaseTtlMs, () => this.files.create(record.id, record.storage));
     });
   }
 
   fork(caller: Caller, request: ForkWorkspaceRequest): Promise<Answer> {
     return this.plane.ledger.perform({ caller, method: rpc.forkWorkspace, request }, async (operation) => {
+      const storage = this.#quota(caller, this.#ready(caller, request.workspace).storage);
       const evicted = new AbortController();
       const source = this.hold(caller, request.workspace, async (reason) => {
         evicted.abort(new RefusalError(reason));
         await operation.ended;
       });
       const labels = Object.keys(request.labels).length > 0 ? request.labels : source.record.labels;
-      const record = newWorkspace({ labels, storage: source.record.storage, forkedFrom: source.record.id });
+      const record = newWorkspace({ labels, storage, forkedFrom: source.record.id });
       const copy = async (): Promise<void> => {
         await this.files.fork(record.forkedFrom, record.id, record.storage, evicted.signal);
         evicted.signal.throwIfAborted();
@@ -143,10 +146,10 @@ export class Workspaces {
 
   /** Makes the workspace that a sandbox owns. Commit `id` with the sandbox first, so that no crash orphans it. */
   async createOwned(origin: Origin, id: string, labels: Record<string, string> = {}): Promise<void> {
-    const record = newWorkspace({ id, labels });
+    const record = newWorkspace({ id, labels, storage: this.#quota(origin.caller) });
     this.plane.store.transaction(() => this.#markCreating(origin, record));
     try {
-      await this.files.create(id);
+      await this.files.create(id, record.storage);
       this.plane.store.transaction(() => this.#markReady(origin, record));
     } catch (error) {
       await this.#discard(origin, id, refusalOf(error));
@@ -161,6 +164,24 @@ export class Workspaces {
     if (!record || this.#removals.has(id)) return;
     this.plane.store.transaction(() => this.#markDestroying(origin, record));
     await this.#discard(origin, id);
+  }
+
+  /** Refuses one more to a caller that has as many as it may. */
+  checkRoom(caller: Caller): void {
+    const most = ceilingsOf(this.plane.settings, caller)?.workspaces;
+    if (most === undefined) return;
+    const own = this.plane.store.get<{ n: number }>(
+      "SELECT count(*) AS n FROM workspaces WHERE caller = ?",
+      caller.name,
+    );
+    if ((own?.n ?? 0) < most) return;
+    throw refuse(RefusalCode.AUTH_WORKSPACE_CAPACITY, `this caller may have ${most} workspaces; destroy one`);
+  }
+
+  /** The quota of a new workspace, if the caller may have another. */
+  #quota(caller: Caller, asked?: Storage): Storage | undefined {
+    this.checkRoom(caller);
+    return quotaUnderCeilings(asked, ceilingsOf(this.plane.settings, caller));
   }
 
   async #make(

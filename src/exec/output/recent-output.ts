@@ -1,3 +1,5 @@
+import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import type { Caller } from "../../store/caller.js";
 import { type LiveOutput, RECONNECT_MS } from "./live-output.js";
 
 /** Output that was sent whole is kept only in case the connection lost its end, so it gives way first. */
@@ -5,6 +7,7 @@ const MOST_SENT_BYTES = 32 * 1024 * 1024;
 const CHECK_MS = 1000;
 
 interface Kept {
+  caller: string;
   output: LiveOutput;
   bytes: number;
   /** When it was last seen to be owed to its starter, or else when the command ended. */
@@ -16,10 +19,18 @@ export class RecentOutput {
   readonly #kept = new Map<string, Kept>();
   #timer: NodeJS.Timeout | undefined;
 
-  keep(id: string, output: LiveOutput): void {
-    this.#kept.set(id, { output, bytes: output.memoryBytes, since: performance.now() });
+  keep({ name }: Caller, id: string, output: LiveOutput): void {
+    this.#kept.set(id, { caller: name, output, bytes: output.memoryBytes, since: performance.now() });
     this.#timer ??= setInterval(() => this.#trim(), CHECK_MS).unref();
     this.#trim();
+  }
+
+  /** Output that is owed is never dropped, so a caller that leaves too much of it unread may start nothing more. */
+  checkRoom({ name }: Caller, mostBytes: number): void {
+    const owed = [...this.#kept.values()].filter(({ caller, output }) => caller === name && output.isOwed);
+    if (owed.reduce((sum, { bytes }) => sum + bytes, 0) <= mostBytes) return;
+    const message = `ended execs hold over ${mostBytes} bytes that this caller has not read; read them, or retry in 30 s`;
+    throw refuse(RefusalCode.EXEC_CAPACITY, message);
   }
 
   find(id: string): LiveOutput | undefined {

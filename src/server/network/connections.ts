@@ -1,0 +1,94 @@
+import type { ServerHttp2Session } from "node:http2";
+import type { Socket } from "node:net";
+import type { Certificate } from "../../auth/identify.js";
+import type { RemoteExchange } from "./remote-exchange.js";
+
+/** Connections with no caller's call open on them. Those with one are bounded by their callers' ceilings. */
+const MOST_IDLE = 512;
+/** How long a connection may stay without proving a caller or asking for health. */
+const STRANGER_MS = 10_000;
+
+type Ends = Pick<Socket, "localAddress" | "remoteAddress" | "remotePort">;
+
+const keyOf = ({ localAddress, remoteAddress, remotePort }: Ends): string =>
+  `${localAddress} ${remoteAddress} ${remotePort}`;
+
+/** One TCP connection, from before its handshake. */
+export class RemoteConnection {
+  readonly address: string;
+  readonly exchanges = new Set<RemoteExchange>();
+  certificate: Certificate | undefined;
+  session: ServerHttp2Session | undefined;
+  /** The caller that last called on it. */
+  caller: string | undefined;
+  /** Open calls that a caller made. */
+  calls = 0;
+  healthWatches = 0;
+  readonly patience: NodeJS.Timeout = setTimeout(() => this.#endStranger(), STRANGER_MS).unref();
+
+  constructor(readonly socket: Socket) {
+    this.address = socket.remoteAddress ?? "";
+  }
+
+  destroy(): void {
+    this.session?.destroy();
+    this.socket.destroy();
+  }
+
+  #endStranger(): void {
+    if (this.caller) return;
+    if (this.healthWatches > 0) this.patience.refresh();
+    else this.destroy();
+  }
+}
+
+/** The listener's connections. When too many are idle, whoever has the most loses the oldest. */
+export class Connections {
+  readonly #all = new Map<string, RemoteConnection>();
+  readonly #idle = new Set<RemoteConnection>();
+
+  get all(): RemoteConnection[] {
+    return [...this.#all.values()];
+  }
+
+  add(socket: Socket): void {
+    const key = keyOf(socket);
+    const connection = new RemoteConnection(socket);
+    this.#all.set(key, connection);
+    socket.once("close", () => {
+      if (this.#all.get(key) === connection) this.#all.delete(key);
+      this.#idle.delete(connection);
+      clearTimeout(connection.patience);
+      // Node tells a pipelined HTTP/1.1 response nothing.
+      for (const exchange of connection.exchanges) exchange.close();
+    });
+    this.#rest(connection);
+  }
+
+  /** By its two ends, which TLS and HTTP/2 pass on while they hide the socket itself. */
+  find(socket: Ends): RemoteConnection | undefined {
+    return this.#all.get(keyOf(socket));
+  }
+
+  /** Keeps the connection until the call has closed. */
+  async carry(connection: RemoteConnection, caller: string, closed: Promise<void>): Promise<void> {
+    connection.caller = caller;
+    connection.calls++;
+    this.#idle.delete(connection);
+    await closed;
+    if (--connection.calls === 0 && !connection.socket.destroyed) this.#rest(connection);
+  }
+
+  #rest(connection: RemoteConnection): void {
+    this.#idle.add(connection);
+    if (this.#idle.size <= MOST_IDLE) return;
+    const owners = new Map<string, RemoteConnection[]>();
+    for (const idle of this.#idle) {
+      const owner = idle.caller ? `caller ${idle.caller}` : idle.address;
+      if (!owners.get(owner)?.push(idle)) owners.set(owner, [idle]);
+    }
+    const [oldest = connection] = [...owners.values()].reduce((a, b) => (b.length > a.length ? b : a));
+    this.#idle.delete(oldest);
+    oldest.destroy();
+  }
+}

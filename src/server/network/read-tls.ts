@@ -1,0 +1,36 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { createSecureContext, type SecureContextOptions } from "node:tls";
+import type { TlsFiles } from "../../host/settings.js";
+import { StartupError } from "../../host/startup-error.js";
+
+export interface TlsMaterial extends SecureContextOptions {
+  ca?: string;
+  crl?: string;
+}
+
+const CERTIFICATE = "a PEM certificate";
+
+function read(key: string, path: string, wanted: string, check: (pem: string) => unknown): string {
+  try {
+    const pem = new TextDecoder().decode(readFileSync(path));
+    check(pem);
+    return pem;
+  } catch (error) {
+    throw new StartupError(`tls.${key}: ${path} must be ${wanted} (${(error as Error).message})`);
+  }
+}
+
+/** Throws a `StartupError` that names the key of a file which will not do. */
+export function readTls({ certFile, keyFile, clientCaFile, clientCrlFile }: TlsFiles): TlsMaterial {
+  if (clientCrlFile && !clientCaFile) throw new StartupError("tls.client_crl_file needs tls.client_ca_file; set both");
+  const cert = read("cert_file", certFile, CERTIFICATE, (pem) => createSecureContext({ cert: [pem] }));
+  const key = read("key_file", keyFile, "that certificate's PEM key, without a passphrase", (pem) => {
+    if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(pem))) throw new Error("it is another's");
+  });
+  const ca = clientCaFile && read("client_ca_file", clientCaFile, CERTIFICATE, (pem) => new X509Certificate(pem));
+  const crl =
+    clientCrlFile &&
+    read("client_crl_file", clientCrlFile, "one PEM revocation list", (pem) => createSecureContext({ crl: [pem] }));
+  return { cert, key, ca, crl, minVersion: "TLSv1.2" };
+}

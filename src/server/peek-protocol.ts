@@ -1,0 +1,19 @@
+import type { Socket } from "node:net";
+
+const HTTP2_PREFACE = "PRI";
+const SILENCE_MS = 30_000;
+
+/** Node picks between HTTP/2 and HTTP/1.1 only under TLS, so in the clear the first bytes decide. They stay unread. */
+export function peekProtocol(socket: Socket, then: (isHttp2: boolean) => void): void {
+  const silence = setTimeout(() => socket.destroy(), SILENCE_MS).unref();
+  const forget = (): void => clearTimeout(silence);
+  socket.once("close", forget).on("readable", function look() {
+    const start: Buffer | null = socket.read(HTTP2_PREFACE.length);
+    if (!start) return;
+    forget();
+    socket.off("readable", look);
+    if (start.length < HTTP2_PREFACE.length) return void socket.destroy();
+    socket.unshift(start);
+    then(start.toString("latin1") === HTTP2_PREFACE);
+  });
+}
