@@ -124,7 +124,7 @@ export class ImageStore {
     using held = this.#lock(hex, "exclusive");
     if (!held) {
       const cure = "end it and try again; a daemon also keeps an image for 10 s after its last exec";
-      throw refuse(RefusalCode.REQUEST_INVALID, `a sandbox runs sha256:${hex}; ${cure}`, "image");
+      throw refuse(RefusalCode.IMAGE_IN_USE, `a sandbox runs sha256:${hex}; ${cure}`, "image");
     }
     await using work = await this.workDirectory();
     renameSync(this.#pathOf(hex), join(work.path, "removed"));

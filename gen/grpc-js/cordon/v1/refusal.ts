@@ -193,6 +193,13 @@ export enum RefusalCode {
   REFUSAL_CODE_CONFINEMENT_IMAGE_ABSENT = 403,
   /** REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING - An unconfined run needs a reason. */
   REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING = 404,
+  /**
+   * REFUSAL_CODE_IMAGE_UNUSABLE - The image could not be read from its source, failed a digest check, or
+   * cannot run on this host.
+   */
+  REFUSAL_CODE_IMAGE_UNUSABLE = 450,
+  /** REFUSAL_CODE_IMAGE_IN_USE - A sandbox runs the image, so it cannot be removed. */
+  REFUSAL_CODE_IMAGE_IN_USE = 451,
   /** REFUSAL_CODE_SANDBOX_NOT_RUNNING - The sandbox has ended or is ending. */
   REFUSAL_CODE_SANDBOX_NOT_RUNNING = 500,
   /** REFUSAL_CODE_SANDBOX_SHUT_DOWN - Outcome: the sandbox was shut down. */
@@ -365,6 +372,12 @@ export function refusalCodeFromJSON(object: any): RefusalCode {
     case 404:
     case "REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING":
       return RefusalCode.REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING;
+    case 450:
+    case "REFUSAL_CODE_IMAGE_UNUSABLE":
+      return RefusalCode.REFUSAL_CODE_IMAGE_UNUSABLE;
+    case 451:
+    case "REFUSAL_CODE_IMAGE_IN_USE":
+      return RefusalCode.REFUSAL_CODE_IMAGE_IN_USE;
     case 500:
     case "REFUSAL_CODE_SANDBOX_NOT_RUNNING":
       return RefusalCode.REFUSAL_CODE_SANDBOX_NOT_RUNNING;
@@ -532,6 +545,10 @@ export function refusalCodeToJSON(object: RefusalCode): string {
       return "REFUSAL_CODE_CONFINEMENT_IMAGE_ABSENT";
     case RefusalCode.REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING:
       return "REFUSAL_CODE_CONFINEMENT_LOCAL_REASON_MISSING";
+    case RefusalCode.REFUSAL_CODE_IMAGE_UNUSABLE:
+      return "REFUSAL_CODE_IMAGE_UNUSABLE";
+    case RefusalCode.REFUSAL_CODE_IMAGE_IN_USE:
+      return "REFUSAL_CODE_IMAGE_IN_USE";
     case RefusalCode.REFUSAL_CODE_SANDBOX_NOT_RUNNING:
       return "REFUSAL_CODE_SANDBOX_NOT_RUNNING";
     case RefusalCode.REFUSAL_CODE_SANDBOX_SHUT_DOWN:
