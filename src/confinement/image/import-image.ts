@@ -63,7 +63,7 @@ class Import {
   }
 
   async fetch(hex: string): Promise<Record<string, string>> {
-    const flags = [...this.#tls("--src-tls-verify"), "--remove-signatures", "--dest-oci-accept-uncompressed-layers"];
+    const flags = [...this.#tls("--src-tls-verify"), "--remove-signatures"];
     // By digest, in case the tag has moved since.
     await this.#skopeo(["copy", ...flags, this.#address(hex), "oci:layout:image"], this.options.progressFd);
     return readEnvironment(this.#layout);
