@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -103,6 +105,30 @@ static int lock(struct span *arguments) {
   return result_of(flock(given[0], (given[1] ? LOCK_EX : LOCK_SH) | LOCK_NB));
 }
 
+static int memory_file(__attribute__((unused)) struct span *arguments) {
+  // Linux 6.3 added this flag, and may make a file that lacks it unfit to run. Older kernels refuse it.
+  enum { EXECUTABLE = 0x10, FLAGS = MFD_CLOEXEC | MFD_ALLOW_SEALING };
+  int fd = memfd_create("tool", FLAGS | EXECUTABLE);
+  return result_of(fd < 0 && errno == EINVAL ? memfd_create("tool", FLAGS) : fd);
+}
+
+static int seal(struct span *arguments) {
+  int *fd = arguments[0].data;
+  return result_of(fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL));
+}
+
+// Node binds and listens in one step, and would then take connections that nothing is ready to serve.
+static int bind_socket(struct span *arguments) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  if (arguments[0].length > sizeof address.sun_path) return -ENAMETOOLONG;
+  memcpy(address.sun_path, arguments[0].data, arguments[0].length);
+  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) == 0) return result_of(fd);
+  int error = errno;
+  close(fd);
+  return -error;
+}
+
 static napi_value invoke(napi_env env, napi_callback_info info) {
   napi_value values[MOST_ARGUMENTS], result;
   size_t count = MOST_ARGUMENTS;
@@ -125,7 +151,7 @@ NAPI_MODULE_INIT() {
     system_call *call;
   } calls[] = {
       {"spawn", spawn}, {"reap", reap}, {"socketPair", socket_pair}, {"pipe", make_pipe}, {"sendFds", send_fds},
-      {"lock", lock},
+      {"lock", lock}, {"memoryFile", memory_file}, {"seal", seal}, {"bindSocket", bind_socket},
   };
   for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
     napi_value function;

@@ -2,7 +2,7 @@ import { createRequire } from "node:module";
 import { getSystemErrorName } from "node:util";
 import { packagePath } from "./installation.js";
 
-type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds" | "lock";
+type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds" | "lock" | "memoryFile" | "seal" | "bindSocket";
 type Addon = Record<CallName, (...spans: (Uint8Array | Int32Array)[]) => number>;
 
 let addon: Addon | undefined;
@@ -58,4 +58,19 @@ export function tryLock(fd: number, kind: "shared" | "exclusive"): boolean {
     if ((error as NodeJS.ErrnoException).code === "EAGAIN") return false;
     throw error;
   }
+}
+
+/** An empty file in memory, which may be run. */
+export function memoryFile(): number {
+  return call("memoryFile");
+}
+
+/** After this, nothing can change the bytes of a `memoryFile`. */
+export function sealFile(fd: number): void {
+  call("seal", Int32Array.of(fd));
+}
+
+/** A Unix socket that has its path, and does not listen yet. */
+export function bindSocket(path: string): number {
+  return call("bindSocket", packStrings([path]));
 }

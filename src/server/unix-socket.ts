@@ -1,11 +1,12 @@
 import { once } from "node:events";
-import { chmodSync, lstatSync, mkdirSync, rmSync } from "node:fs";
+import { chmodSync, lstatSync, mkdirSync, rmSync, unlinkSync } from "node:fs";
 import { connect, type Server } from "node:net";
 import { dirname } from "node:path";
 import { StartupError } from "../host/startup-error.js";
 
 /** What `sockaddr_un` holds. Node would cut a longer path short without a word. */
 const MAX_PATH_BYTES = 107;
+const BACKLOG = 4096;
 
 export function fitsSocketAddress(path: string): boolean {
   return Buffer.byteLength(path) <= MAX_PATH_BYTES;
@@ -29,10 +30,23 @@ export async function listenOwnerOnly(server: Server, path: string): Promise<voi
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
   // `listen` binds before it returns, so the file never exists with a wider mode.
   const mask = process.umask(0o077);
-  server.listen({ path, exclusive: true, backlog: 4096 });
+  server.listen({ path, exclusive: true, backlog: BACKLOG });
   process.umask(mask);
   await once(server, "listening");
   chmodSync(path, 0o600);
+}
+
+/** For a socket that root bound. Node removes only a file that it made itself. */
+export async function listenOnBound(server: Server, fd: number, path: string): Promise<void> {
+  server.listen({ fd }, BACKLOG);
+  await once(server, "listening");
+  server.once("close", () => {
+    try {
+      unlinkSync(path);
+    } catch {
+      // Its directory is root's. The next start replaces the file.
+    }
+  });
 }
 
 /** Only a refused connection proves that nobody listens. */

@@ -129,5 +129,10 @@ export const migrations: readonly string[] = [
   CREATE TRIGGER output_removed AFTER DELETE ON outputs BEGIN
     UPDATE exec_totals SET output_bytes = output_bytes - length(old.stdout) - length(old.stderr);
   END;
+
+  -- Never swept: were the clock set back, a forgotten approval could be spent again.
+  CREATE TABLE spent_approvals (digest TEXT PRIMARY KEY, run TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE plan_journal (name TEXT PRIMARY KEY, kind TEXT NOT NULL, identity TEXT NOT NULL) STRICT, WITHOUT ROWID;
   `,
 ];

@@ -49,6 +49,18 @@ export class Cgroup implements ProcessTree {
     return child;
   }
 
+  /** Makes a group beneath this one, and moves this process into it. */
+  enter(name: string): Cgroup {
+    const child = this.at(name);
+    for (const directory of child.directories) {
+      mkdirSync(directory);
+      writeControl(`${directory}/cgroup.procs`, String(process.pid));
+    }
+    // Only now, since on v2 a group with a member passes nothing down.
+    this.#passControllersDown();
+    return child;
+  }
+
   /** The files into which a single-threaded process writes 0 to join. */
   get joinFiles(): string[] {
     return this.directories.map((directory) => `${directory}/${this.dialect.joinFile}`);
