@@ -4,7 +4,7 @@ import { write } from "./output-streams.js";
 import type { PlainObject } from "./render/plain.js";
 import { jsonLine, printable } from "./render/printable.js";
 
-const FORMATS = ["text", "json", "jsonl"];
+export const FORMATS = ["text", "json", "jsonl"];
 
 /** The base of every verb: the output format, the JSON envelope and the exit status of a failure. */
 export abstract class CordonCommand extends Command {

@@ -6,7 +6,7 @@ import { type Verb, verbName } from "./verb.js";
 
 const WIDTH = 100;
 
-const GLOBAL_FLAGS: [string, string][] = [
+export const GLOBAL_FLAGS: [string, string][] = [
   ["--output FORMAT", "`text`, `json` for one document, or `jsonl` for a line per message of a stream."],
   ["--socket PATH", "The daemon's socket: CORDON_SOCKET unless given."],
   ["--url URL", "The daemon's address: CORDON_URL unless given. The token is read from CORDON_TOKEN."],

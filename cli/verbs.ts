@@ -12,6 +12,13 @@ const HANDWRITTEN_VERBS: Verb[] = [
   { path: "image import", load: async () => (await import("./commands/image-import.js")).ImageImportCommand },
   { path: "image list", load: async () => (await import("./commands/image-list.js")).ImageListCommand },
   { path: "image remove", load: async () => (await import("./commands/image-remove.js")).ImageRemoveCommand },
+  { path: "mcp", load: async () => (await import("./commands/mcp.js")).McpCommand },
+  { path: "completion", load: async () => (await import("./commands/completion.js")).CompletionCommand },
+  {
+    path: "completion",
+    flag: "--words",
+    load: async () => (await import("./commands/completion.js")).CompletionWordsCommand,
+  },
   { path: "machine", load: async () => (await import("./commands/machine.js")).MachineCommand },
   { path: "exec run", load: async () => (await import("./commands/exec-run.js")).ExecRunCommand },
   { path: "exec output", load: async () => (await import("./commands/exec-output.js")).ExecOutputCommand },

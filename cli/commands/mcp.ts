@@ -1,0 +1,56 @@
+import { posix } from "node:path";
+import { Option, type Usage, UsageError } from "clipanion";
+import { SandboxCreateRpc } from "../../gen/cli/sandbox-commands.js";
+import { ExecRequestSchema } from "../../gen/es/cordon/v1/exec_pb.js";
+import { untilInterrupted } from "../interrupts.js";
+import { AgentSandbox, type AgentSettings } from "../mcp/agent-sandbox.js";
+import { requestFromInputs } from "../request-from-inputs.js";
+
+const LEAST_RESULT_BYTES = 256;
+const MOST_RESULT_BYTES = 1024 * 1024;
+
+export class McpCommand extends SandboxCreateRpc {
+  static override paths = [["mcp"]];
+  static override usage: Usage = {
+    description: "Gives an AI agent one lasting sandbox, as an MCP server on stdio.",
+    details: `It uses the selected daemon, and without one an embedded daemon. The flags decide what the sandbox
+      sees and reaches, and no tool can widen that. The sandbox ends when the client goes.`,
+    examples: [["Let an agent work on a repository", "$0 mcp --share ./app:/project:rw --cwd /project"]],
+  };
+  static override placeholders = {
+    ...SandboxCreateRpc.placeholders,
+    "--cwd": "PATH",
+    "--env": "K=V",
+    "--result-bytes": "N",
+  };
+
+  protected override readonly embeds = true;
+  override operationIdInput = undefined;
+  override leaseTtlMsInput = Option.String("--lease-ttl-ms", {
+    description: "How long the sandbox outlives a killed server, on a selected daemon: 30000 unless given.",
+  });
+  cwd = Option.String("--cwd", "/workspace", { description: "Where commands start: `/workspace` unless given." });
+  env = Option.Array("--env", { description: "A variable for every command. The agent can read it. May be repeated." });
+  resultBytes = Option.String("--result-bytes", "20000", {
+    description: "The most output, or content of a file, in one result: 20000 unless given.",
+  });
+
+  protected override async run(): Promise<number> {
+    const box = new AgentSandbox(this.connection, this.#settings());
+    return await untilInterrupted(async (signal) => {
+      await using _ = box;
+      const { serveMcp } = await import("../mcp/serve-mcp.js");
+      await serveMcp(box, { ...this.context, complain: (text) => this.notice(text) }, signal);
+      return 0;
+    });
+  }
+
+  #settings(): AgentSettings {
+    const resultBytes = Number(this.resultBytes);
+    if (!(Number.isInteger(resultBytes) && resultBytes >= LEAST_RESULT_BYTES && resultBytes <= MOST_RESULT_BYTES)) {
+      throw new UsageError(`--result-bytes takes a whole number from ${LEAST_RESULT_BYTES} to ${MOST_RESULT_BYTES}`);
+    }
+    const { env } = requestFromInputs(ExecRequestSchema, [{ field: "env", name: "--env", value: this.env }]);
+    return { sandbox: this.request(), cwd: posix.resolve("/workspace", this.cwd), env, resultBytes };
+  }
+}

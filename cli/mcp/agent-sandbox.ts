@@ -1,0 +1,100 @@
+import { type CreateSandboxRequest, type Sandbox, SandboxService } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import type { Connection } from "../../src/client/connection.js";
+import { CordonError } from "../../src/client/cordon-error.js";
+import { observed } from "../../src/client/exec-handle.js";
+import { keepLease } from "../../src/client/keep-lease.js";
+import type { ExecOptions } from "../../src/client/runner.js";
+import { Agent } from "../../src/client/sandbox.js";
+
+/** What whoever configures the server has decided. No tool changes any of it. */
+export interface AgentSettings {
+  sandbox: CreateSandboxRequest;
+  cwd: string;
+  env: Record<string, string>;
+  /** The most output, or content of a file, in one result. */
+  resultBytes: number;
+}
+
+interface Opened {
+  record: Sandbox;
+  agent: Agent;
+  shell: string;
+  stopRenewing(): void;
+}
+
+/** How long the sandbox outlives a server that was killed, on a daemon that is not embedded. */
+const LEASE_TTL_MS = 30_000n;
+// Clients send SIGTERM two seconds after they close stdin.
+const SHUTDOWN_GRACE_MS = 1000;
+const { createSandbox, renewSandbox, shutdownSandbox } = SandboxService.method;
+
+export function isSandboxGone(error: unknown): error is CordonError {
+  return error instanceof CordonError && error.code === "sandbox.not-running";
+}
+
+/** The one sandbox of an MCP client. If it ends early, the call that finds out fails and the next gets a new one. */
+export class AgentSandbox implements AsyncDisposable {
+  #opening: Promise<Opened> | undefined;
+
+  constructor(
+    private readonly connection: Connection,
+    readonly settings: AgentSettings,
+  ) {}
+
+  open(): Promise<Opened> {
+    this.#opening ??= this.#create().catch((error: unknown) => {
+      this.#opening = undefined;
+      throw error;
+    });
+    return this.#opening;
+  }
+
+  async use<T>(work: (sandbox: Opened) => Promise<T>): Promise<T> {
+    const opening = this.open();
+    const sandbox = await opening;
+    try {
+      return await work(sandbox);
+    } catch (error) {
+      if (isSandboxGone(error) && this.#opening === opening) {
+        this.#opening = undefined;
+        sandbox.stopRenewing();
+      }
+      throw error;
+    }
+  }
+
+  /** A call's directory and variables, on top of the configured ones. */
+  place({ cwd = "", env }: Pick<ExecOptions, "cwd" | "env"> = {}): Pick<ExecOptions, "cwd" | "env"> {
+    const { settings } = this;
+    return { cwd: cwd.startsWith("/") ? cwd : `${settings.cwd}${cwd && "/"}${cwd}`, env: { ...settings.env, ...env } };
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    const sandbox = await this.#opening?.catch(() => undefined);
+    if (sandbox) await this.#end(sandbox);
+  }
+
+  async #create(): Promise<Opened> {
+    const { connection, settings } = this;
+    const ttlMs = settings.sandbox.leaseTtlMs ?? LEASE_TTL_MS;
+    const record = observed(await connection.call(createSandbox, { ...settings.sandbox, leaseTtlMs: ttlMs }));
+    const stopRenewing = keepLease(Number(ttlMs), (signal) =>
+      connection.call(renewSandbox, { sandbox: record.id, ttlMs }, { signal }),
+    );
+    const sandbox = { record, agent: new Agent(connection, record.id), shell: "sh", stopRenewing };
+    try {
+      // Models write bash, which an image may lack. This also finds a --cwd that does not exist.
+      const { exitCode } = await sandbox.agent.exec("sh", ["-c", "command -v bash"], this.place());
+      return exitCode === 0 ? { ...sandbox, shell: "bash" } : sandbox;
+    } catch (error) {
+      await this.#end(sandbox);
+      throw error;
+    }
+  }
+
+  async #end({ record, stopRenewing }: Opened): Promise<void> {
+    stopRenewing();
+    // Where the daemon cannot be told, the lease ends the sandbox.
+    await this.connection.call(shutdownSandbox, { sandbox: record.id, graceMs: SHUTDOWN_GRACE_MS }).catch(() => {});
+  }
+}

@@ -1,0 +1,115 @@
+import type { ExecHandle } from "../../src/client/exec-handle.js";
+import type { OutputEvent, StreamName } from "../../src/client/output-cursor.js";
+import type { ExecStarted } from "../../src/client/stream-exec.js";
+import { leading } from "./excerpt.js";
+import { notKept, type Offsets, Transcript } from "./transcript.js";
+
+interface Known {
+  handle: ExecHandle;
+  /** How far the model has been shown its output. */
+  read: Offsets;
+}
+
+export interface Waiting {
+  waitMs: number;
+  /** Text in the new output that ends the wait early. */
+  until?: string;
+  signal: AbortSignal;
+}
+
+/** The commands that the model has started, under short ids. It can name no other exec of the daemon's. */
+export class Commands {
+  readonly #known = new Map<string, Known>();
+
+  constructor(private readonly resultBytes: number) {}
+
+  add(handle: ExecHandle): string {
+    const id = `c${this.#known.size + 1}`;
+    this.#known.set(id, { handle, read: { stdout: 0, stderr: 0 } });
+    return id;
+  }
+
+  handle(id: string): ExecHandle {
+    return this.#get(id).handle;
+  }
+
+  /** Reads a streamed command to its end. */
+  async finish(events: AsyncIterable<ExecStarted | OutputEvent>): Promise<string> {
+    const transcript = new Transcript(this.resultBytes);
+    let id = "";
+    for await (const event of events) {
+      if (event.type === "started") id = this.add(event.exec);
+      else transcript.add(event);
+    }
+    return this.#report(id, transcript);
+  }
+
+  /** What a command has written since the model last looked. */
+  async news(id: string, waiting: Waiting): Promise<string> {
+    const { handle, read } = this.#get(id);
+    if (waiting.waitMs > 0) await wait(handle, read, waiting);
+    const transcript = new Transcript(this.resultBytes, read);
+    const reading = { ...fromOffsets(read), follow: false, signal: waiting.signal };
+    for await (const event of handle.output(reading)) transcript.add(event);
+    if (!transcript.outcome) for (const excerpt of [transcript.stdout, transcript.stderr]) excerpt.holdBack();
+    return this.#report(id, transcript);
+  }
+
+  /** One stream from an offset on, uncut, as far as fits. */
+  async page(id: string, stream: StreamName, offset: number, signal: AbortSignal): Promise<string> {
+    const never = Number.MAX_SAFE_INTEGER;
+    const from = fromOffsets({ stdout: never, stderr: never, [stream]: offset });
+    let bytes: Buffer = Buffer.alloc(0);
+    let footer: string | undefined;
+    const next = (at: number): string => `Next: read_output ${JSON.stringify({ id, stream, offset: at })}`;
+    for await (const event of this.handle(id).output({ ...from, follow: false, signal })) {
+      if (event.type === "gap") footer = `${notKept(event.size, event.offset)} ${next(event.offset + event.size)}`;
+      else if (event.type === "exit") footer = `That is the end of ${stream}.`;
+      else bytes = Buffer.concat([bytes, event.data]);
+      if (bytes.length > this.resultBytes) {
+        bytes = leading(bytes, this.resultBytes);
+        footer = next(offset + bytes.length);
+      }
+      if (footer) break;
+    }
+    footer ??= `That is all so far. ${next(offset + bytes.length)}`;
+    return `[${stream} of ${id}, from offset ${offset} to ${offset + bytes.length}. ${footer}]\n${bytes}`;
+  }
+
+  async #report(id: string, transcript: Transcript): Promise<string> {
+    const known = this.#get(id);
+    const record = transcript.outcome?.observation ?? (await known.handle.show());
+    known.read = { stdout: transcript.stdout.end, stderr: transcript.stderr.end };
+    return transcript.text(id, record);
+  }
+
+  #get(id: string): Known {
+    const known = this.#known.get(id);
+    if (known) return known;
+    const ids = this.#known.size === 0 ? "none was started yet" : `the ids so far are c1 to c${this.#known.size}`;
+    throw new Error(`no command has that id; pass one that exec or spawn gave (${ids})`);
+  }
+}
+
+function fromOffsets({ stdout, stderr }: Offsets): { stdoutOffset: number; stderrOffset: number } {
+  return { stdoutOffset: stdout, stderrOffset: stderr };
+}
+
+async function wait(handle: ExecHandle, read: Offsets, { waitMs, until, signal }: Waiting): Promise<void> {
+  // AbortSignal.any holds a timeout's signal only weakly, and a collected one never fires.
+  const over = new AbortController();
+  const timer = setTimeout(() => over.abort(), waitMs);
+  const call = { signal: AbortSignal.any([signal, over.signal]) };
+  try {
+    if (!until) return void (await handle.wait(call));
+    const recent = { stdout: "", stderr: "" };
+    for await (const { stream, text } of handle.text({ ...fromOffsets(read), ...call })) {
+      recent[stream] = recent[stream].slice(-until.length) + text;
+      if (recent[stream].includes(until)) return;
+    }
+  } catch (error) {
+    if (!over.signal.aborted) throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}

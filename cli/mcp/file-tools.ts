@@ -1,0 +1,113 @@
+import { isUtf8 } from "node:buffer";
+import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import type { ImageContent } from "@modelcontextprotocol/sdk/types.js";
+import { z } from "zod";
+import type { AgentSandbox } from "./agent-sandbox.js";
+import { leading } from "./excerpt.js";
+import { type Range, SandboxFiles } from "./sandbox-files.js";
+import { addTool, READS } from "./tool.js";
+
+const MIB = 1024 * 1024;
+const IMAGE_BYTES = 3 * MIB;
+const WRITE_CHARACTERS = 4 * MIB;
+
+/** By the first bytes, in hex. A model's provider rejects a whole request over an image that is not what it claims. */
+const IMAGE_TYPES = Object.entries({
+  "image/png": /^89504e470d0a1a0a/,
+  "image/jpeg": /^ffd8ff/,
+  "image/gif": /^474946383[79]61/,
+  "image/webp": /^52494646.{8}57454250/,
+});
+
+const encoding = z.enum(["utf8", "base64"]).default("utf8");
+
+export function addFileTools(server: McpServer, box: AgentSandbox): void {
+  const { resultBytes, cwd } = box.settings;
+  const files = new SandboxFiles(box);
+  const path = z.string().min(1).max(4000).describe(`Any path in the sandbox. A relative one starts at ${cwd}.`);
+
+  async function image(path: string, size: number, mimeType: string, signal: AbortSignal): Promise<ImageContent> {
+    if (size > IMAGE_BYTES) throw new Error(`the image has ${size} bytes; scale it down to ${IMAGE_BYTES} with exec`);
+    const { bytes } = await files.read(path, { line: 1, offset: 0, length: IMAGE_BYTES }, signal);
+    return { type: "image", mimeType, data: bytes.toString("base64") };
+  }
+
+  addTool(server, {
+    name: "read_file",
+    description: `Reads a text file, up to ${resultBytes} bytes a call; a first line in brackets says if there is more, and how to go on.
+A PNG, JPEG, GIF or WebP file of up to ${IMAGE_BYTES / MIB} MiB comes as an image. Any other binary file needs encoding "base64".`,
+    input: {
+      path,
+      line: z.int().min(1).default(1).describe("The line to start at."),
+      offset: z.int().min(0).default(0).describe("Bytes to skip from the start of that line."),
+      lines: z.int().min(1).optional().describe("The most lines to give."),
+      encoding,
+    },
+    annotations: READS,
+    async run({ path, line, offset, lines, encoding }, signal) {
+      const length = encoding === "base64" ? Math.floor(resultBytes / 4) * 3 : resultBytes;
+      const range = { line, offset, length };
+      const { size, bytes } = await files.read(path, { ...range, length: length + 1 }, signal);
+      if (bytes.length === 0) return `[Nothing is there: the file has ${size} bytes.]`;
+      if (encoding === "base64") return base64Page(bytes, size, range);
+      const [mimeType] = IMAGE_TYPES.find(([, magic]) => magic.test(bytes.toString("hex", 0, 12))) ?? [];
+      return mimeType && line === 1 && offset === 0
+        ? image(path, size, mimeType, signal)
+        : textPage(bytes, size, range, lines);
+    },
+  });
+
+  addTool(server, {
+    name: "write_file",
+    description: `Makes or replaces a whole file, of up to ${WRITE_CHARACTERS / MIB} MiB, and makes missing directories.
+A file that is replaced keeps its mode.`,
+    input: { path, content: z.string().max(WRITE_CHARACTERS), encoding },
+    annotations: { idempotentHint: true, openWorldHint: false },
+    async run({ path, content, encoding }) {
+      // Node's decoder skips what it does not know, and would write something else than was meant.
+      if (encoding === "base64" && !/^[\w+/\s-]*[=\s]*$/.test(content)) throw new Error("content is not base64");
+      const bytes = Buffer.from(content, encoding);
+      await files.write(path, bytes);
+      return `Wrote ${bytes.length} bytes to ${path}.`;
+    },
+  });
+
+  addTool(server, {
+    name: "list_files",
+    description: `Lists a directory, hidden files included: mode, size in bytes and name, up to ${resultBytes} bytes.
+It does not descend into links, .git or node_modules. To search, use exec with find or grep.`,
+    input: { path: path.default("."), depth: z.int().min(1).max(32).default(1).describe("How many levels to list.") },
+    annotations: READS,
+    async run({ path, depth }, signal) {
+      const listing = await files.list(path, depth, resultBytes + 1, signal);
+      if (listing.length <= resultBytes) return listing.toString() || "[The directory is empty.]";
+      const cure = "list a subdirectory or fewer levels, or use exec with find";
+      return `[Cut: only the first entries by name fit. For the rest, ${cure}.]\n${leading(listing, resultBytes)}`;
+    },
+  });
+}
+
+function base64Page(bytes: Buffer, size: number, { line, offset, length }: Range): string {
+  const text = bytes.toString("base64", 0, length);
+  if (bytes.length <= length) return text;
+  return `[Cut: the file has ${size} bytes. Go on with ${JSON.stringify({ line, offset: offset + length })}.]\n${text}`;
+}
+
+function textPage(bytes: Buffer, size: number, { line, offset, length }: Range, mostLines?: number): string {
+  const fitting = bytes.length > length ? leading(bytes, length) : bytes;
+  // Shown lossily and written back, it would be damaged.
+  if (!isUtf8(fitting) || fitting.includes(0)) {
+    throw new Error(
+      `this is not UTF-8 text, and has ${size} bytes; pass encoding "base64", or use exec with od, strings or iconv`,
+    );
+  }
+  const lines = fitting.toString().split(/(?<=\n)/, mostLines);
+  const text = lines.join("");
+  if (Buffer.byteLength(text) === bytes.length) return text;
+  const last = lines.at(-1) ?? "";
+  const next = last.endsWith("\n")
+    ? { line: line + lines.length }
+    : { line: line + lines.length - 1, offset: Buffer.byteLength(last) + (lines.length === 1 ? offset : 0) };
+  const shown = `lines ${line} to ${line + lines.length - 1} of a file of ${size} bytes`;
+  return `[Cut: these are ${shown}. Go on with ${JSON.stringify(next)}.]\n${text}`;
+}

@@ -1,0 +1,41 @@
+import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import { StdioServerTransport } from "@modelcontextprotocol/sdk/server/stdio.js";
+import type { BaseContext } from "clipanion";
+import { cordonVersion } from "../../src/host/installation.js";
+import type { AgentSandbox } from "./agent-sandbox.js";
+import { addCommandTools } from "./command-tools.js";
+import { Commands } from "./commands.js";
+import { addFileTools } from "./file-tools.js";
+import { surroundings } from "./surroundings.js";
+
+// Room for the largest write_file, even if JSON spells out every character of it.
+const MESSAGE_BYTES = 32 * 1024 * 1024;
+
+export interface McpStreams extends Pick<BaseContext, "stdin" | "stdout"> {
+  complain(text: string): void;
+}
+
+/** Serves one client until it goes or `signal` aborts. Closing cancels the calls under way. */
+export async function serveMcp(box: AgentSandbox, streams: McpStreams, signal: AbortSignal): Promise<void> {
+  const { stdin, stdout, complain } = streams;
+  // First, so that a mistake in the flags stops the server where the user sees it, and never reaches the model.
+  const { record, shell } = await box.open();
+  signal.throwIfAborted();
+  const instructions = surroundings(record, shell, box.settings.cwd);
+  const server = new McpServer({ name: "cordon", version: cordonVersion() }, { instructions });
+  addCommandTools(server, box, new Commands(box.settings.resultBytes), instructions);
+  addFileTools(server, box);
+
+  const gone = new Promise<void>((resolve) => {
+    server.server.onclose = resolve;
+    stdin.on("end", resolve).on("close", resolve);
+    stdout.on("error", resolve);
+    signal.addEventListener("abort", () => resolve());
+  });
+  server.server.onerror = ({ name, message }) =>
+    complain(`unusable MCP message: ${name === "ZodError" ? "it is not JSON-RPC" : message}`);
+  await server.connect(new StdioServerTransport(stdin, stdout, { maxBufferSize: MESSAGE_BYTES }));
+  await gone;
+  await server.close();
+  signal.throwIfAborted();
+}

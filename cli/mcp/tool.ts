@@ -1,0 +1,45 @@
+import type { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import type { CallToolResult, ImageContent, ToolAnnotations } from "@modelcontextprotocol/sdk/types.js";
+import { z } from "zod";
+import { CordonError } from "../../src/client/cordon-error.js";
+import { explain } from "./explain.js";
+
+export interface Tool<Shape extends z.ZodRawShape> {
+  name: string;
+  description: string;
+  input: Shape;
+  annotations: ToolAnnotations;
+  /** What it throws becomes a result, so that the model reads it and can act on it. */
+  run(input: z.output<z.ZodObject<Shape>>, signal: AbortSignal): Promise<string | ImageContent>;
+}
+
+export const READS: ToolAnnotations = { readOnlyHint: true, openWorldHint: false };
+
+const PROGRESS_MS = 2000;
+
+export function addTool<Shape extends z.ZodRawShape>(server: McpServer, tool: Tool<Shape>): void {
+  const { name, description, annotations } = tool;
+  // Strict, so that a model that passes `allow` or `share` learns that nothing came of it.
+  const inputSchema: z.ZodType = z.strictObject(tool.input);
+  server.registerTool(name, { description, annotations, inputSchema }, async (input, call): Promise<CallToolResult> => {
+    // Progress keeps a client from giving up on a long call.
+    const progressToken = call._meta?.progressToken;
+    let progress = 0;
+    const ticking = setInterval(() => {
+      progress += PROGRESS_MS / 1000;
+      if (progressToken === undefined) return;
+      const params = { progressToken, progress, message: `${name} has run for ${progress} s` };
+      call.sendNotification({ method: "notifications/progress", params }).catch(() => {});
+    }, PROGRESS_MS);
+    try {
+      const result = await tool.run(input as z.output<z.ZodObject<Shape>>, call.signal);
+      return { content: [typeof result === "string" ? { type: "text", text: result } : result] };
+    } catch (error) {
+      const text =
+        error instanceof CordonError ? explain({ code: error.code, message: error.detail }) : (error as Error).message;
+      return { isError: true, content: [{ type: "text", text }] };
+    } finally {
+      clearInterval(ticking);
+    }
+  });
+}

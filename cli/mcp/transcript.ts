@@ -1,0 +1,61 @@
+import type { Exec } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Outcome } from "../../src/client/outcome.js";
+import type { OutputEvent, StreamName } from "../../src/client/output-cursor.js";
+import { Excerpt } from "./excerpt.js";
+import { explain } from "./explain.js";
+
+export type Offsets = Record<StreamName, number>;
+
+/** What one result says of a command: how it stands, and then as much of its output as fits. */
+export class Transcript {
+  readonly stdout: Excerpt;
+  readonly stderr: Excerpt;
+  outcome: Outcome | undefined;
+
+  constructor(
+    private readonly limit: number,
+    from?: Offsets,
+  ) {
+    this.stdout = new Excerpt(limit, from?.stdout);
+    this.stderr = new Excerpt(limit, from?.stderr);
+  }
+
+  add(event: OutputEvent): void {
+    if (event.type === "exit") this.outcome = event;
+    else if (event.type === "gap") this[event.stream].skip(event.size);
+    else this[event.type].add(event.data);
+  }
+
+  /** The status comes first, where no output can pass for it. */
+  text(id: string, record: Exec): string {
+    const parts = [this.#status(id), this.#stream(id, "stdout", record), this.#stream(id, "stderr", record)];
+    if (this.stdout.size + this.stderr.size === 0) parts.push(this.outcome ? "(no output)" : "(no new output)");
+    return parts.filter(Boolean).join("\n");
+  }
+
+  #status(id: string): string {
+    if (!this.outcome) return `${id} is running.`;
+    const { exitCode, signal, bound } = this.outcome;
+    const ending = signal ? `${id} was killed by ${signal}.` : `${id} exited with code ${exitCode}.`;
+    return bound ? `${ending}\n${explain(bound)}` : ending;
+  }
+
+  #stream(id: string, stream: StreamName, record: Exec): string {
+    const excerpt = this[stream];
+    if (excerpt.size === 0) return "";
+    const other = this[stream === "stdout" ? "stderr" : "stdout"];
+    const share = Math.max(Math.floor(this.limit / 2), this.limit - other.size);
+    const text = excerpt.text(share, (from, to) => {
+      const cut = `${to - from} bytes cut, from offset ${from} to ${to}`;
+      const dropped = record[stream]?.droppedBytes;
+      const lost = dropped ? ` ${notKept(Number(dropped), Number(record[stream]?.droppedOffset))}` : "";
+      return `[${cut}. To read them: read_output ${JSON.stringify({ id, stream, offset: from })}.${lost}]`;
+    });
+    const note = excerpt.isText ? "" : ", not UTF-8: pipe it through base64 or od for the exact bytes";
+    return `[${stream}${note}]\n${text.replace(/\n$/, "")}`;
+  }
+}
+
+export function notKept(size: number, offset: number): string {
+  return `The ${size} bytes from offset ${offset} were not kept; to have all output, redirect it to a file.`;
+}
