@@ -26,7 +26,7 @@ dist/native/syscalls.node: src/host/syscalls.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<
 
-all: native dist/native/file-space.node
+native: dist/native/file-space.node
 dist/native/file-space.node: src/host/file-space.c
 	mkdir -p $(@D)
 	$(CC) $(C_RULES) $(CFLAGS) -shared -fPIC -I"$(NAPI)" -o $@ $<

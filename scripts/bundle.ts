@@ -1,10 +1,9 @@
 // Builds the programs. The library that the package exports is built by tsc, from tsconfig.library.json.
+import { execFileSync } from "node:child_process";
 import { readFileSync, rmSync } from "node:fs";
-import { pathToFileURL } from "node:url";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
 import { type BuildOptions, build, type Plugin } from "esbuild";
-import { loadProgram } from "../cli/load-program.js";
 
 // Node takes longer to find and link the hundreds of files in these than a whole command takes to run.
 const BUNDLED = /^(@bufbuild\/|@connectrpc\/|clipanion$|ipaddr\.js$|typanion$)/;
@@ -47,7 +46,7 @@ const withoutDaemon: Plugin = {
 };
 
 // V8 tells stale bytecode only by the length of the source.
-rmSync(`${PROGRAM}.bytecode`, { force: true });
+rmSync("dist/bytecode", { force: true, recursive: true });
 
 // One script, because only a script takes bytecode. What it imports dynamically is still evaluated only on demand.
 await build({
@@ -69,17 +68,13 @@ await build({
 });
 await build({
   ...common,
-  entryPoints: { cordon: "cli/launch.ts", "embedded-daemon": "src/server/embedded-daemon.ts" },
+  entryPoints: {
+    cordon: "cli/launch.ts",
+    rehearse: "cli/rehearse.ts",
+    "embedded-daemon": "src/server/embedded-daemon.ts",
+  },
   outdir: "dist",
   format: "esm",
 });
 
-// V8 compiles a function when it is first called, so the program rehearses a command, up to finding no daemon.
-const program = loadProgram(pathToFileURL(PROGRAM));
-process.argv.splice(2, Infinity, ..."exec run --socket dist/rehearsal.sock --workspace none -- true".split(" "));
-process.stderr.write = () => true;
-process.on("exit", () => {
-  program.saveBytecode();
-  process.exitCode = 0;
-});
-program.run();
+execFileSync(process.execPath, ["dist/rehearse.js"], { stdio: "inherit" });
