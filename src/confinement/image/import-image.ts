@@ -1,6 +1,16 @@
 import { createHash } from "node:crypto";
-import { chownSync, existsSync, mkdirSync, statfsSync, symlinkSync } from "node:fs";
+import {
+  chownSync,
+  createReadStream,
+  createWriteStream,
+  existsSync,
+  mkdirSync,
+  statfsSync,
+  symlinkSync,
+} from "node:fs";
 import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { createGunzip } from "node:zlib";
 import { sandboxIdentity } from "../../host/sandbox-identity.js";
 import { launcherArgv, STAGE } from "../launch/launch.js";
 import { isRoot } from "../share/staging.js";
@@ -45,8 +55,21 @@ class Import {
   ) {
     this.#layout = join(work, "layout");
     this.#staged = join(work, "image");
-    // skopeo ends a path at its first colon, so it is given paths of ours, relative to the work directory.
-    if ("path" in source) symlinkSync(source.path, join(work, "source"));
+  }
+
+  /** skopeo ends a path at its first colon, so it is given one of ours, relative to the work directory. */
+  async locate(): Promise<void> {
+    const { source, options } = this;
+    if (source.transport === "docker") return;
+    const place = join(this.work, "source");
+    if (!/\.t?gz$/.test(source.path)) return symlinkSync(source.path, place);
+    // Some builds of skopeo misread a compressed archive, and the others would decompress it at every step.
+    await pipeline(createReadStream(source.path), createGunzip(), createWriteStream(place), {
+      signal: options.signal,
+    }).catch((error) => {
+      options.signal.throwIfAborted();
+      throw unusableImage(`cannot decompress it: ${error.message}; check that it is a whole gzip file`);
+    });
   }
 
   /** The hash of the manifest as the source has it, which is the digest that other tools show. */
@@ -116,6 +139,7 @@ export async function importImage(
   const signal = AbortSignal.any([options.signal, diskFull.signal]);
   const job = new Import(source, work.path, { ...options, signal });
 
+  await job.locate();
   const hex = await job.identify();
   if (store.has(hex)) return known(hex);
   options.onStep(`fetching sha256:${hex}`);
