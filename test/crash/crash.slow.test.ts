@@ -2,13 +2,13 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import Database from "better-sqlite3";
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
 import { FileService } from "../../gen/es/cordon/v1/file_pb.js";
 import { OperationState } from "../../gen/es/cordon/v1/operation_pb.js";
 import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { startDaemon, type TestDaemon } from "../support/daemon.js";
+import { seededRandom } from "../support/seeded-random.js";
 import { canMount } from "../support/small-filesystem.js";
 import { leftovers } from "./leftovers.js";
 import { MixedLoad } from "./mixed-load.js";
@@ -19,11 +19,7 @@ const CLIENTS = 6;
 const PATIENT = { timeout: 30_000 };
 
 /** The seed fixes the delays and each client's choices. How they interleave is the scheduler's. */
-function randomNumbers(stream: number): () => number {
-  const numbers = fc.sample(fc.noBias(fc.nat(9999)), { seed: SEED * 100 + stream, numRuns: 10_000 });
-  let next = 0;
-  return () => numbers[next++ % numbers.length] / 10_000;
-}
+const randomNumbers = (stream: number) => seededRandom(SEED * 100 + stream);
 
 async function listAll(list, key: string, request = {}) {
   const all = [];
