@@ -27,6 +27,14 @@ const HANDWRITTEN_VERBS: Verb[] = [
   { path: "sandbox forward", load: async () => (await import("./commands/sandbox-forward.js")).SandboxForwardCommand },
   { path: "session start", load: async () => (await import("./commands/session-start.js")).SessionStartCommand },
   { path: "session attach", load: async () => (await import("./commands/session-attach.js")).SessionAttachCommand },
+  { path: "plan keygen", load: async () => (await import("./commands/plan/keygen.js")).PlanKeygenCommand },
+  { path: "plan inventory", load: async () => (await import("./commands/plan/inventory.js")).PlanInventoryCommand },
+  { path: "plan engagement", load: async () => (await import("./commands/plan/engagement.js")).PlanEngagementCommand },
+  { path: "plan observe", load: async () => (await import("./commands/plan/observe.js")).PlanObserveCommand },
+  { path: "plan draft", load: async () => (await import("./commands/plan/draft.js")).PlanDraftCommand },
+  { path: "plan sign", load: async () => (await import("./commands/plan/sign.js")).PlanSignCommand },
+  { path: "plan run", load: async () => (await import("./commands/plan/run.js")).PlanRunCommand },
+  { path: "plan verify", load: async () => (await import("./commands/plan/verify.js")).PlanVerifyCommand },
 ];
 
 export const VERBS: Verb[] = [

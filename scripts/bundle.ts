@@ -6,7 +6,7 @@ import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
 import { type BuildOptions, build, type Plugin } from "esbuild";
 
 // Node takes longer to find and link the hundreds of files in these than a whole command takes to run.
-const BUNDLED = /^(@bufbuild\/|@connectrpc\/|clipanion$|ipaddr\.js$|typanion$)/;
+const BUNDLED = /^(@bufbuild\/|@connectrpc\/|canonicalize$|clipanion$|jsonc-parser$|ipaddr\.js$|typanion$)/;
 const PROGRAM = "dist/program.cjs";
 const { dependencies } = JSON.parse(readFileSync("package.json", "utf8")) as { dependencies: Record<string, string> };
 
@@ -16,6 +16,8 @@ const common: BuildOptions = {
   target: "node20",
   // Clipanion names its entry without an extension, and only its ES build can be pruned.
   resolveExtensions: [".mjs", ".ts", ".js"],
+  // Its default entry is a UMD module, whose imports no bundler can follow.
+  alias: { "jsonc-parser": "jsonc-parser/lib/esm/main.js" },
   external: Object.keys(dependencies).filter((name) => !BUNDLED.test(name)),
   logLevel: "warning",
 };

@@ -15,6 +15,8 @@ export class ServeCommand extends CordonCommand {
     "--state-dir": "PATH",
     "--listen": "HOST:PORT",
     "--config": "FILE",
+    "--worker-dir": "PATH",
+    "--user": "NAME",
   };
 
   socket = Option.String("--socket", {
@@ -27,13 +29,19 @@ export class ServeCommand extends CordonCommand {
     description: "Also serve remote callers here. Beyond loopback it needs TLS, which the configuration file sets.",
   });
   config = Option.String("--config", { description: "A TOML file of settings. Flags win over it." });
+  workerDir = Option.String("--worker-dir", {
+    description: "Be an offline worker for signed plans, with the inventory, engagements and approvers there.",
+  });
+  user = Option.String("--user", {
+    description: "As root: give this account a cgroup, the state directory and the socket, and then become it.",
+  });
 
   protected async run(): Promise<undefined> {
     if (this.listen !== undefined && !listenAddress(this.listen)) throw new UsageError(`--listen ${LISTEN_FORM}`);
     const { serve } = await import("../../src/server/serve.js");
-    const { socket, stateDir, listen, config } = this;
+    const { socket, stateDir, listen, config, workerDir, user } = this;
     const settings = listen === undefined ? {} : { listen };
-    await serve({ socket, stateDir, config, settings, onReady: (paths) => this.#announce(paths) });
+    await serve({ socket, stateDir, config, settings, workerDir, user, onReady: (paths) => this.#announce(paths) });
   }
 
   #announce({ socket, stateDir, url }: DaemonPaths & { url?: string }): void {

@@ -5,6 +5,7 @@ import type { Logger } from "pino";
 import type { Settings } from "../host/settings.js";
 import { StartupError } from "../host/startup-error.js";
 import { ControlPlane } from "../ledger/control-plane.js";
+import type { WorkerDirectory } from "../plan/worker-directory.js";
 import { RefusalError } from "../refusal/refusal-error.js";
 import { operator } from "../store/caller.js";
 import { CleartextServer } from "./cleartext-server.js";
@@ -16,7 +17,7 @@ import { servePrometheusMetrics } from "./prometheus-metrics.js";
 import { routes } from "./routes.js";
 import { RpcHandler } from "./rpc-handler.js";
 import { Services } from "./services.js";
-import { checkSocketPath, listenOwnerOnly } from "./unix-socket.js";
+import { checkSocketPath, listenOnBound, listenOwnerOnly } from "./unix-socket.js";
 
 /** How long callers get to read the ends of their streams. */
 const DELIVERY_MS = 2000;
@@ -27,6 +28,10 @@ export interface DaemonOptions extends DaemonPaths {
   log: Logger;
   /** Whether to serve `/metrics`. */
   metrics?: boolean;
+  /** Makes it a worker, which runs signed plans. */
+  worker?: WorkerDirectory;
+  /** The socket, if root has bound it already. */
+  socketFd?: number;
 }
 
 export interface Daemon {
@@ -49,15 +54,15 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   }
 }
 
-async function start({ stateDir, socket, settings, log, metrics }: DaemonOptions): Promise<Daemon> {
-  await checkSocketPath(socket);
+async function start({ stateDir, socket, settings, log, metrics, worker, socketFd }: DaemonOptions): Promise<Daemon> {
+  if (socketFd === undefined) await checkSocketPath(socket);
   const place =
     settings.listen === undefined ? undefined : await listeningPlace(settings.listen, Boolean(settings.tls));
   const tls = place && settings.tls && readTls(settings.tls);
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
   // First, because its lock is what makes the leftovers in the directory ours to remove.
   const plane = new ControlPlane(join(stateDir, "cordon.db"), settings, log);
-  const services = new Services(plane, { stateDir, socket });
+  const services = new Services(plane, { stateDir, socket }, worker);
   const rpcs = new RpcHandler(plane, (router) => routes(router, services));
   const server = new CleartextServer((request, response) => rpcs.handle(operator, request, response));
   const network = place && new NetworkListener(plane, services.tokens, rpcs, tls);
@@ -76,7 +81,8 @@ async function start({ stateDir, socket, settings, log, metrics }: DaemonOptions
     await services.start();
     if (metrics) await servePrometheusMetrics(rpcs, services);
     url = place && (await network?.listen(place));
-    await listenOwnerOnly(server.listener, socket);
+    if (socketFd === undefined) await listenOwnerOnly(server.listener, socket);
+    else await listenOnBound(server.listener, socketFd, socket);
   } catch (error) {
     await stop(Promise.resolve()).catch((err: unknown) => log.error({ err }, "cannot clear up after a failed start"));
     throw error;

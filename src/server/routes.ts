@@ -6,6 +6,7 @@ import { FileService } from "../../gen/es/cordon/v1/file_pb.js";
 import { MachineService } from "../../gen/es/cordon/v1/machine_pb.js";
 import { MetricsService } from "../../gen/es/cordon/v1/metrics_pb.js";
 import { OperationService } from "../../gen/es/cordon/v1/operation_pb.js";
+import { PlanService } from "../../gen/es/cordon/v1/plan_pb.js";
 import { SandboxService } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { SessionService } from "../../gen/es/cordon/v1/session_pb.js";
 import { TokenService } from "../../gen/es/cordon/v1/token_pb.js";
@@ -17,6 +18,7 @@ import { fileHandlers } from "./handlers/file-handlers.js";
 import { machineHandlers } from "./handlers/machine-handlers.js";
 import { metricsHandlers } from "./handlers/metrics-handlers.js";
 import { operationHandlers } from "./handlers/operation-handlers.js";
+import { planHandlers } from "./handlers/plan-handlers.js";
 import { sandboxHandlers } from "./handlers/sandbox-handlers.js";
 import { sessionHandlers } from "./handlers/session-handlers.js";
 import { tokenHandlers } from "./handlers/token-handlers.js";
@@ -35,6 +37,7 @@ export function routes(router: ConnectRouter, services: Services): void {
   router.service(SessionService, sessionHandlers(services.execs, services.sessions));
   router.service(MetricsService, metricsHandlers(services.sampler));
   router.service(FileService, fileHandlers(services.files));
+  router.service(PlanService, planHandlers(services.plans));
   router.service(OperationService, operationHandlers(services.plane.ledger));
   router.service(EventService, eventHandlers(services.plane.events));
 }

@@ -3,11 +3,17 @@ import { destination, type Logger, pino } from "pino";
 import { defaultSettings, type Settings } from "../host/settings.js";
 import { type Daemon, startDaemon } from "./daemon.js";
 import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
+import { becomeUser } from "./user/become-user.js";
+import { findAccount } from "./user/find-account.js";
 
 export interface ServeOptions extends Partial<DaemonPaths> {
   /** The configuration file. The other options win over it. */
   config?: string;
   settings?: Partial<Settings>;
+  /** Makes it a worker for signed plans, with what its owner has provisioned there. */
+  workerDir?: string;
+  /** The account that root becomes before it serves. */
+  user?: string;
   /** Called once it serves. The log goes to stderr. */
   onReady?: (places: DaemonPaths & { url?: string }) => void;
 }
@@ -21,7 +27,14 @@ export async function serve(options: ServeOptions = {}): Promise<void> {
   // A log that cannot be written, on a full disk or a closed pipe, must not stop the daemon.
   const log = pino(destination({ fd: 2, sync: true, maxLength: 1024 * 1024 }).on("error", () => {}));
   const [first, second] = stopSignals();
-  const daemon = await startDaemon({ ...paths, settings, log, metrics: true });
+  const account = options.user === undefined ? undefined : findAccount(options.user);
+  const worker =
+    options.workerDir === undefined
+      ? undefined
+      : (await import("./dedicate.js")).dedicate(options.workerDir, { ...config, ...options.settings }, account);
+  if (worker) settings.egressEnabled = false;
+  const socketFd = account && (await becomeUser(account, paths, log));
+  const daemon = await startDaemon({ ...paths, settings, log, metrics: true, worker, socketFd });
   if (settings.tls) process.on("SIGHUP", () => renewTls(daemon, log));
   const places = { ...paths, url: daemon.url };
   log.info(places, "serving");

@@ -10,6 +10,8 @@ import { Files } from "../files/files.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { Machine } from "../machine/machine.js";
 import { Sampler } from "../metrics/sampler.js";
+import { Plans } from "../plan/plans.js";
+import type { WorkerDirectory } from "../plan/worker-directory.js";
 import { RefusalCode, refusal, refuse } from "../refusal/refusal-error.js";
 import { Sandboxes } from "../sandbox/sandboxes.js";
 import { WorkspaceStorage } from "../workspace/storage/workspace-storage.js";
@@ -25,6 +27,7 @@ export class Services {
   readonly sandboxes: Sandboxes;
   readonly execs: Execs;
   readonly sessions: Sessions;
+  readonly plans: Plans;
   readonly sampler: Sampler;
   readonly tokens: Tokens;
   readonly #oneShots: OneShots;
@@ -36,6 +39,7 @@ export class Services {
   constructor(
     readonly plane: ControlPlane,
     { stateDir, socket }: DaemonPaths,
+    worker?: WorkerDirectory,
   ) {
     this.storage = new WorkspaceStorage(stateDir, plane.settings.diskReserveBytes);
     this.storage.disk.onError = (err) => plane.log.error({ err }, "cannot watch the disk");
@@ -44,6 +48,7 @@ export class Services {
     this.files = new Files(plane, this.workspaces, this.storage);
     this.machine = new Machine(stateDir, () => this.storage.probe(), plane.settings);
     const secrets = [stateDir, socket, ...(plane.settings.tls ? [plane.settings.tls.keyFile] : [])];
+    if (worker) secrets.push(worker.path);
     const hidden = (): string[] =>
       [...secrets, imageDirectory(plane.settings.imageDir)].filter(existsSync).map((path) => realpathSync(path));
     this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
@@ -51,9 +56,10 @@ export class Services {
     this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });
     this.sessions = new Sessions(plane, this.execs);
     this.tokens = new Tokens(plane);
+    this.plans = new Plans(plane, this.machine, stateDir, worker);
     this.sampler = new Sampler(this);
     this.files.workspaceOf = (caller, id) => this.sandboxes.get(caller, id).workspace;
-    this.storage.disk.running = () => this.execs.running();
+    this.storage.disk.running = () => [...this.execs.running(), ...this.plans.running()];
     plane.ledger.admit = (method) => this.#admit(method);
   }
 
@@ -65,6 +71,7 @@ export class Services {
     this.execs.recover();
     await this.workspaces.recover();
     await this.sandboxes.recover();
+    await this.plans.start();
     this.plane.start();
   }
 
@@ -75,7 +82,7 @@ export class Services {
     const reason = refusal(RefusalCode.DAEMON_STOPPING, "the daemon was told to stop; run this again once it is back");
     this.execs.stopTaking(reason);
     await Promise.race([this.plane.ledger.settled(), graceOver]);
-    await Promise.all([this.execs.endAll(reason), this.sandboxes.endAll(reason)]);
+    await Promise.all([this.execs.endAll(reason), this.sandboxes.endAll(reason), this.plans.endAll(reason)]);
   }
 
   /** Releases what the host lent. No call is open any more. */

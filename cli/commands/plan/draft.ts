@@ -1,0 +1,85 @@
+import { Option, type Usage, UsageError } from "clipanion";
+import { draftPlan } from "../../../src/client/plan/draft-plan.js";
+import { ENGAGEMENT } from "../../../src/plan/documents/document.js";
+import { ClientCommand } from "../../client-command.js";
+import { checkedInput } from "../../failure.js";
+import { numberFlag, readInput } from "./inputs.js";
+
+export class PlanDraftCommand extends ClientCommand {
+  static override paths = [["plan", "draft"]];
+  static override usage: Usage = {
+    description: "Prints a plan for an approver to sign.",
+    details:
+      "It hashes the corpora here, and has the worker take an observation, which is good for five minutes. Without a command the plan prints its status and each corpus.",
+    examples: [
+      ["Read one file", "$0 plan draft --engagement docs.json --corpus notes=/data/notes.txt > plan.json"],
+      ["Count its lines", "$0 plan draft --engagement docs.json --corpus notes=/data/notes.txt -- wc -l corpus-notes"],
+    ],
+  };
+  static override placeholders = {
+    "--engagement": "FILE",
+    "--corpus": "NAME=PATH",
+    "--target": "local:NAME",
+    "--profile": "NAME",
+    "--step": "JSON",
+    ...Object.fromEntries(
+      ["timeout-ms", "cpu-millis", "memory-mb", "processes", "output-bytes", "corpus-bytes"].map((f) => [
+        `--${f}`,
+        "N",
+      ]),
+    ),
+  };
+
+  engagement = Option.String("--engagement", { required: true, description: "A copy of the worker's engagement." });
+  corpora = Option.Array("--corpus", [], { description: "A file that steps see as `corpus-NAME`. May be repeated." });
+  target = Option.String("--target", { description: "Needed where the engagement has several." });
+  profile = Option.String("--profile", {
+    description: "`offline-exec/v1` if there is a command, else `offline-research/v1`, unless given.",
+  });
+  steps = Option.Array("--step", [], {
+    description:
+      'A command as a list, such as `["wc","-l","corpus-notes"]`, run before any after `--`. May be repeated.',
+  });
+  timeoutMs = Option.String("--timeout-ms", { description: "Each step's wall clock: 30000 unless given." });
+  cpuMillis = Option.String("--cpu-millis", { description: "Each step's CPU time: 30000 unless given." });
+  memoryMb = Option.String("--memory-mb", { description: "Each step's memory: 256 unless given." });
+  processes = Option.String("--processes", { description: "Each step's processes and threads: 64 unless given." });
+  outputBytes = Option.String("--output-bytes", { description: "Output kept of all steps: 48 MiB, unless less." });
+  corpusBytes = Option.String("--corpus-bytes", {
+    description: "The size of any one corpus: 1 MiB unless given, and up to 1 GiB under `offline-exec/v1`.",
+  });
+  argv = Option.Rest({ name: "COMMAND" });
+
+  protected async run(): Promise<undefined> {
+    const { target, profile, connection } = this;
+    const options = {
+      target,
+      profile,
+      corpora: this.corpora.map(corpusFlag),
+      commands: [...this.steps.map(stepFlag), ...(this.argv.length > 0 ? [this.argv] : [])],
+      limits: {
+        timeoutMs: numberFlag("--timeout-ms", this.timeoutMs),
+        cpuMillis: numberFlag("--cpu-millis", this.cpuMillis),
+        memoryMb: numberFlag("--memory-mb", this.memoryMb),
+        processes: numberFlag("--processes", this.processes),
+        outputBytes: numberFlag("--output-bytes", this.outputBytes),
+        corpusBytes: numberFlag("--corpus-bytes", this.corpusBytes),
+      },
+      engagement: await readInput(this.engagement, ENGAGEMENT.mostBytes, this.context.stdin),
+    };
+    const plan = await draftPlan({ connection }, options);
+    await this.print({ plan: JSON.parse(plan) }, plan);
+  }
+}
+
+function corpusFlag(text: string): { name: string; path: string } {
+  const [, name, path] = /^([^=]+)=(.+)$/s.exec(text) ?? [];
+  if (name && path) return { name, path };
+  throw new UsageError(`--corpus takes NAME=PATH, and not ${JSON.stringify(text)}`);
+}
+
+function stepFlag(text: string): string[] {
+  const argv: unknown = checkedInput(() => JSON.parse(text), "--step");
+  if (Array.isArray(argv) && argv.length > 0 && argv.every((word) => typeof word === "string")) return argv;
+  throw new UsageError('--step takes a JSON list of strings, such as ["wc","-l","corpus-notes"]');
+}

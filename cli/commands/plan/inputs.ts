@@ -1,0 +1,24 @@
+import { createReadStream } from "node:fs";
+import type { Readable } from "node:stream";
+import { UsageError } from "clipanion";
+
+/** A file's bytes, or stdin's for `-`. It reads one chunk past `mostBytes` at most, and leaves the refusal to the parser. */
+export async function readInput(path: string, mostBytes: number, stdin: Readable): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  try {
+    for await (const chunk of path === "-" ? stdin : createReadStream(path)) {
+      chunks.push(chunk);
+      bytes += chunk.length;
+      if (bytes > mostBytes) break;
+    }
+  } catch (error) {
+    throw new UsageError(`cannot read ${JSON.stringify(path)}: ${(error as Error).message}`);
+  }
+  return Buffer.concat(chunks);
+}
+
+export function numberFlag(flag: string, text: string | undefined): number | undefined {
+  if (text === undefined || /^\d+(\.\d+)?$/.test(text)) return text === undefined ? undefined : Number(text);
+  throw new UsageError(`${flag} takes a number, and not ${JSON.stringify(text)}`);
+}

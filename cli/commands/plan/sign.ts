@@ -1,0 +1,46 @@
+import { statSync } from "node:fs";
+import { Option, type Usage, UsageError } from "clipanion";
+import { describePlan } from "../../../src/client/plan/describe-plan.js";
+import { signPlan } from "../../../src/client/plan/sign-plan.js";
+import { PLAN } from "../../../src/plan/documents/document.js";
+import { checkKeyMode } from "../../../src/plan/documents/key-files.js";
+import { MOST_KEY_BYTES, parsePrivateKey } from "../../../src/plan/documents/keys.js";
+import { CordonCommand } from "../../cordon-command.js";
+import { numberFlag, readInput } from "./inputs.js";
+
+export class PlanSignCommand extends CordonCommand {
+  static override paths = [["plan", "sign"]];
+  static override usage: Usage = {
+    description: "Says on stderr what a plan would do, and prints an approval of it.",
+    details: "It needs no daemon. The approval is good for one run on one worker.",
+    examples: [
+      ["Read a plan first", "$0 plan sign --dry-run plan.json"],
+      ["Approve it", "$0 plan sign --key ana.key plan.json > approval.json"],
+    ],
+  };
+  static override placeholders = { "--key": "FILE", "--minutes": "N" };
+
+  key = Option.String("--key", { description: "The approver's private key." });
+  minutes = Option.String("--minutes", { description: "Until the approval expires: 10 unless given." });
+  dryRun = Option.Boolean("--dry-run", false, { description: "Print what the plan would do, and sign nothing." });
+  plan = Option.String({ name: "PLAN" });
+
+  protected async run(): Promise<undefined> {
+    const { stdin, stderr } = this.context;
+    const minutes = numberFlag("--minutes", this.minutes);
+    // Read once, so that what is described is what is signed.
+    const plan = await readInput(this.plan, PLAN.mostBytes, stdin);
+    const description = await describePlan(plan);
+    const text = `${description.join("\n")}\n`;
+    if (this.dryRun) return void (await this.print({ description }, text));
+    if (this.key === undefined) throw new UsageError("pass --key FILE, or --dry-run to read the plan only");
+    const key = await readInput(this.key, MOST_KEY_BYTES, stdin);
+    // What kind of file it is comes first: the mode of a public key would mislead.
+    parsePrivateKey(key, this.key);
+    const file = this.key === "-" ? undefined : statSync(this.key);
+    if (file?.isFile()) checkKeyMode(this.key, file.mode);
+    const approval = await signPlan(plan, { key, minutes });
+    if (!this.json) stderr.write(text);
+    await this.print({ description, approval: JSON.parse(approval) }, approval);
+  }
+}

@@ -1,0 +1,81 @@
+import { Option, type Usage, UsageError } from "clipanion";
+import { RunResultSchema } from "../../../gen/es/cordon/v1/plan_documents_pb.js";
+import { verifyResult } from "../../../src/client/plan/verify-result.js";
+import { APPROVAL, RESULT } from "../../../src/plan/documents/document.js";
+import { toJsonForm } from "../../../src/plan/documents/json-form.js";
+import { MOST_KEY_BYTES } from "../../../src/plan/documents/keys.js";
+import { CordonCommand } from "../../cordon-command.js";
+import { isTerminal } from "../../file-transfer-command.js";
+import { write } from "../../output-streams.js";
+import { printable } from "../../render/printable.js";
+import { numberFlag, readInput } from "./inputs.js";
+import { stepText } from "./step-text.js";
+
+export class PlanVerifyCommand extends CordonCommand {
+  static override paths = [["plan", "verify"]];
+  static override usage: Usage = {
+    description: "Checks a result against its approval, with public keys alone.",
+    details: "It needs no daemon. On any difference it names each one and exits 1.",
+    examples: [
+      ["Check a run", "$0 plan verify --approval approval.json --worker-key worker.pub result.json"],
+      [
+        "Check it, and print what step 2 wrote",
+        "$0 plan verify --approval approval.json --worker-key worker.pub --step 2 result.json",
+      ],
+    ],
+  };
+  static override placeholders = {
+    "--approval": "FILE",
+    "--worker-key": "FILE",
+    "--approver-key": "FILE",
+    "--step": "N",
+  };
+
+  approval = Option.String("--approval", { required: true, description: "The approval that was run." });
+  workerKey = Option.String("--worker-key", { required: true, description: "The worker's public key." });
+  approverKey = Option.String("--approver-key", {
+    description: "The approver's public key, for one who did not sign the approval themselves.",
+  });
+  step = Option.String("--step", { description: "Print that step's stdout and stderr in place of the summary." });
+  result = Option.String({ name: "RESULT" });
+
+  protected async run(): Promise<undefined> {
+    const { stdin } = this.context;
+    const number = numberFlag("--step", this.step);
+    const { result, operator, approverKeyId } = await verifyResult(
+      await readInput(this.result, RESULT.mostBytes, stdin),
+      {
+        approval: await readInput(this.approval, APPROVAL.mostBytes, stdin),
+        workerKey: await readInput(this.workerKey, MOST_KEY_BYTES, stdin),
+        approverKey: this.approverKey && (await readInput(this.approverKey, MOST_KEY_BYTES, stdin)),
+      },
+    );
+    if (number !== undefined && !this.json) {
+      const step = result.steps[number - 1];
+      if (!step) throw new UsageError(`--step takes 1 to ${result.steps.length}`);
+      for (const name of ["stdout", "stderr"] as const) {
+        const [stream, { data, droppedBytes }] = [this.context[name], step[name]];
+        // A private file is no more trusted than any other, and must not drive the reader's terminal.
+        await write(
+          stream,
+          isTerminal(stream)
+            ? Buffer.from(data)
+                .toString()
+                .replace(/[^\n\t]+/g, printable)
+            : data,
+        );
+        if (droppedBytes > 0) this.notice(`the result lacks the last ${droppedBytes} bytes of ${name}`);
+      }
+      return;
+    }
+    const lines = [
+      `Verified: ${result.workerIdentity} ran the approved plan at ${result.startedAt}, as uid ${result.workerUid}.`,
+      `The approval was signed for ${operator} with the key ${approverKeyId}.`,
+      `All ${result.measurements.length} measurements match it, and the clean-up is complete.`,
+      ...result.steps.map((step, index) => `  ${stepText(step, index)}`),
+    ];
+    const summary = { verified: true, run: result.run, operator, approver_key_id: approverKeyId };
+    const observation = this.json ? toJsonForm(RunResultSchema, result) : undefined;
+    await this.print({ ...summary, observation }, `${lines.map(printable).join("\n")}\n`);
+  }
+}

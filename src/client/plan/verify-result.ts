@@ -1,0 +1,49 @@
+import { APPROVAL, parseDocument, RESULT, type RunResult } from "../../plan/documents/document.js";
+import { badSignature, isSignedBy, parseEnvelope } from "../../plan/documents/envelope.js";
+import { keyFromDer, keyId, parsePublicKey, unusableKey } from "../../plan/documents/keys.js";
+import { checkProfile } from "../../plan/documents/profile.js";
+import { resultDifferences } from "../../plan/documents/result-differences.js";
+import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import { type Content, withCordonErrors } from "./with-cordon-errors.js";
+
+export interface VerifyOptions {
+  /** The approval file's content. */
+  approval: Content;
+  /** The worker's public key, in PEM. */
+  workerKey: Content;
+  /** The approver's public key. Without it, the approval is checked against the key that it names itself. */
+  approverKey?: Content;
+}
+
+/** What a result file says, with nothing checked. */
+export function readResult(content: Content): Promise<RunResult> {
+  const what = "the result";
+  return withCordonErrors(() => parseDocument(RESULT, parseEnvelope(RESULT, content, what).payload, what));
+}
+
+/** Checks a result file against its approval, with no daemon. Any difference is thrown as `plan.result-differs`. */
+export function verifyResult(
+  content: Content,
+  options: VerifyOptions,
+): Promise<{ result: RunResult; operator: string; approverKeyId: string }> {
+  return withCordonErrors(() => {
+    const workerKey = parsePublicKey(options.workerKey, "the worker's key");
+    const signed = parseEnvelope(APPROVAL, options.approval, "the approval");
+    const approval = parseDocument(APPROVAL, signed.payload, "the approval");
+    const named = keyFromDer(approval.approverKey, "the approval");
+    const expected =
+      options.approverKey === undefined ? named : parsePublicKey(options.approverKey, "the approver's key");
+    if (!isSignedBy(signed, named) || !named.equals(expected)) throw badSignature("the approval");
+    if (named.equals(workerKey)) throw unusableKey("the worker's own key signed the approval; do not trust this run");
+    checkProfile(approval.plan);
+
+    const envelope = parseEnvelope(RESULT, content, "the result");
+    if (!isSignedBy(envelope, workerKey)) throw badSignature("the result");
+    const result = parseDocument(RESULT, envelope.payload, "the result");
+    const differences = resultDifferences(approval, result);
+    if (differences.length > 0) {
+      throw refuse(RefusalCode.PLAN_RESULT_DIFFERS, `${differences.join("; ")}; do not rely on this run`);
+    }
+    return { result, operator: approval.plan.engagement.operator, approverKeyId: keyId(named) };
+  });
+}

@@ -1,0 +1,77 @@
+// Documents are checked where no daemon runs, and the command line carries no validator of annotations. So their rules
+// are here, and each field's comment in plan_documents.proto repeats its own.
+import type { DescField } from "@bufbuild/protobuf";
+
+export const MIB = 1024 * 1024;
+export const MOST_OUTPUT_BYTES = 48 * MIB;
+export const NAME = /^[A-Za-z0-9][\w.@-]{0,63}$/;
+
+export type Rule = [holds: (value: never) => boolean, mustBe: string];
+
+const matching = (pattern: RegExp, mustBe: string): Rule => [(text: string) => pattern.test(text), mustBe];
+const range = (least: number, most: number): Rule => [
+  (n: number) => n >= least && n <= most,
+  `from ${least} to ${most}`,
+];
+const list = (least: number, most: number): Rule => [
+  ({ length }: unknown[]) => length >= least && length <= most,
+  `a list of ${least} to ${most}`,
+];
+
+function isUtcTime(text: string): boolean {
+  const seconds = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d{1,9})?Z$/.exec(text)?.[1];
+  // The way back shows a date that the calendar lacks, which the parser would roll over.
+  return seconds !== undefined && new Date(text).toJSON()?.startsWith(seconds) === true;
+}
+
+const name = matching(NAME, "a name: a letter or digit, then up to 63 of those and . _ @ -");
+const digest = matching(/^[0-9a-f]{64}$/, "a SHA-256 in 64 lower-case hexadecimal digits");
+const time: Rule = [isUtcTime, 'a UTC time such as "2027-01-31T12:00:00Z"'];
+const version = matching(/^.{1,256}$/su, "1 to 256 characters");
+const DAY_MS = 86_400_000;
+
+const RULES: Record<string, Rule> = {
+  "Engagement.id": name,
+  "Engagement.operator": name,
+  "Engagement.targets": list(1, 256),
+  "Engagement.status": matching(/^(active|suspended|closed)$/, '"active", "suspended" or "closed"'),
+  "Inventory.identity": name,
+  "Inventory.tools": list(1, 256),
+  "Inventory.profiles": list(1, 16),
+  "Inventory.corpus_directories": [
+    (paths: string[]) => paths.length <= 256 && paths.every((path) => /^\/$|^(\/[^/]+)+$/.test(path)),
+    "up to 256 absolute paths, none ending in a slash",
+  ],
+  "PinnedTool.path": matching(/^\/.{1,4094}$/s, "an absolute path"),
+  "PinnedTool.version": version,
+  "PinnedTool.sha256": digest,
+  "Plan.operations": list(1, 64),
+  "PlanLimits.timeout_ms": range(1, DAY_MS),
+  "PlanLimits.cpu_millis": range(1, DAY_MS),
+  "PlanLimits.memory_mb": range(8, MIB),
+  "PlanLimits.processes": range(1, 32_768),
+  "PlanLimits.output_bytes": range(0, MOST_OUTPUT_BYTES),
+  "PlanLimits.corpus_bytes": range(0, 1024 * MIB),
+  "ToolCall.argv": [
+    (argv: string[]) => argv.length <= 1024 && argv.every((word) => Buffer.byteLength(word) < 128 * 1024),
+    "up to 1024 arguments, each under 128 KiB",
+  ],
+  "OfflineResearch.worker_identity": name,
+  "OfflineResearch.worker_store": name,
+  "OfflineResearch.worker_inventory_sha256": digest,
+  "OfflineResearch.corpora": list(0, 32),
+  "OfflineResearch.cat_version": version,
+  "OfflineResearch.cat_executable_sha256": digest,
+  "Corpus.name": name,
+  "Corpus.path": matching(/^.{1,4095}$/s, "a path of at most 4095 characters"),
+  "Corpus.sha256": digest,
+  "Attestation.sha256": digest,
+  "Approval.id": name,
+  "Approval.worker_identity": name,
+  "Envelope.signatures": list(1, 1),
+};
+
+/** The rule for a whole field, beyond its type. */
+export function ruleOf(field: DescField): Rule | undefined {
+  return field.name.endsWith("_at") ? time : RULES[`${field.parent.name}.${field.name}`];
+}
