@@ -3,8 +3,9 @@ import { hostNetwork } from "./cases/host-network.js";
 import { images } from "./cases/images.js";
 import { isolation } from "./cases/isolation.js";
 import { limits } from "./cases/limits.js";
+import { machine } from "./cases/machine.js";
 import { processes } from "./cases/processes.js";
 import type { Cases } from "./subject.js";
 
 /** By fact, the cases that an adapter which advertises it must pass. They use only what busybox has. */
-export const CASES: Cases = { ...processes, ...filesystem, ...isolation, ...limits, ...images, ...hostNetwork };
+export const CASES: Cases = { ...processes, ...filesystem, ...isolation, ...limits, ...machine, ...images, ...hostNetwork };

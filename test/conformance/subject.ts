@@ -15,7 +15,7 @@ export const MIB = 1024n * 1024n;
 /** One adapter behind one daemon, as the cases see it. Every workspace holds `./attempt` (see attempt.c). */
 export class Subject {
   readonly #tools = mkdtempSync(join(tmpdir(), "cordon-attempt-"));
-  readonly #attempt = join(this.#tools, "attempt");
+  readonly attempt = join(this.#tools, "attempt");
 
   /** `wall` goes into each request that makes a sandbox. `uid` is the daemon's. */
   constructor(
@@ -29,7 +29,7 @@ export class Subject {
       "-static",
       "-s",
       "-o",
-      this.#attempt,
+      this.attempt,
       packagePath("test/conformance/attempt.c"),
     ]);
   }
@@ -40,11 +40,11 @@ export class Subject {
 
   /** The control: the same attempt, unconfined. */
   attemptOnHost(...args) {
-    return execFileSync(this.#attempt, args, { encoding: "utf8" }).trim();
+    return execFileSync(this.attempt, args, { encoding: "utf8" }).trim();
   }
 
   equip(directory) {
-    copyFileSync(this.#attempt, join(directory, "attempt"));
+    copyFileSync(this.attempt, join(directory, "attempt"));
     chmodSync(join(directory, "attempt"), 0o755);
   }
 

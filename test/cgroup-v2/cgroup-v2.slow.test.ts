@@ -1,0 +1,159 @@
+import { readFileSync } from "node:fs";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { Signal } from "../../gen/es/cordon/v1/command_pb.js";
+import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
+import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { CASES } from "../conformance/cases.js";
+import { OTHERS } from "../conformance/cases/processes.js";
+import { Subject } from "../conformance/subject.js";
+import { CONFINING_FACTS } from "../conformance/suite.js";
+import { refusalFrom } from "../support/daemon.js";
+import { runIn } from "../support/run-in.js";
+import { guestDaemon, SLOWLY } from "./guest-daemon.js";
+import { CGROUPS, CORDON, guestHost } from "./guest-host.js";
+
+/** Its state directory is in the guest, so the tool goes into a workspace through the daemon. */
+class GuestSubject extends Subject {
+  override async workspace() {
+    const { workspace } = await this.daemon.workspaces.createWorkspace({});
+    await this.daemon.files.writeFile({ workspace, path: "attempt", content: readFileSync(this.attempt), mode: 0o755 });
+    return { id: workspace, run: (script, options) => runIn(this.daemon, { workspace }, script, options) };
+  }
+}
+
+const host = await guestHost();
+afterAll(() => host[Symbol.asyncDispose]());
+
+const sleepers = async () => (await host.run("pgrep -x sleep")).stdout.match(/\d+/g)?.length ?? 0;
+
+test("the guest has cgroup v2 and nothing else", async () => {
+  expect(await host.sh("cat /proc/self/cgroup")).toMatch(/^0::\S+\n$/);
+});
+
+describe("a daemon beneath a named root", () => {
+  const state = { root: "", daemon: null, subject: null, start: null };
+  beforeAll(async () => {
+    state.root = await host.delegate("named");
+    const options = { group: `${state.root}/shell`, env: { CORDON_CGROUP_ROOT: state.root } };
+    state.start = () => guestDaemon(host, "/tmp/named", options);
+    state.daemon = await state.start();
+    const { facts } = await state.daemon.machine.getMachine({});
+    state.subject = new GuestSubject(state.daemon, facts, {});
+    return () => state.subject.close();
+  }, SLOWLY.timeout);
+
+  test("proves every limit", async () => {
+    const { facts, observation } = await state.daemon.machine.getMachine({});
+    expect(observation.adapters[0].misses.filter(({ fact }) => CONFINING_FACTS.includes(fact))).toEqual([]);
+    expect(facts).toMatchObject({ processRun: true, cpuCeiling: true, cgroupVersion: 2 });
+  });
+
+  describe.each(["memory_limit", "process_limit", "cpu_time_limit", "cpu_ceiling"])("%s", (fact) => {
+    for (const [title, check] of Object.entries(CASES[fact])) test(title, () => check(state.subject));
+  });
+
+  test("a timeout kills children that left the process group, and nothing else", async () => {
+    const { run, spawn } = await state.subject.sandbox();
+    await spawn("exec tail -f /dev/null");
+    expect(await run("setsid sleep 600 & sleep 600", { timeoutMs: 2000n })).toMatchObject({ bound: "exec.timeout" });
+    await expect.poll(async () => (await run(OTHERS)).stdout, SLOWLY).toBe("tail\n");
+  });
+
+  test("on a kernel whose Landlock cannot close sockets, shares still keep the host's out of reach", async (context) => {
+    if (state.subject.facts.shareSocketsClosed) context.skip();
+    const user = { group: `${state.root}/shell` };
+    await host.sh("mkdir /tmp/project /tmp/out; echo mine >/tmp/project/file; chmod 600 /tmp/project/file", user);
+    const listener = await host.start("exec socat UNIX-LISTEN:/tmp/project/socket,fork /dev/null", user);
+    const control = async () => (await host.run("socat /dev/null UNIX-CONNECT:/tmp/project/socket", user)).status;
+    await expect.poll(control, SLOWLY).toBe(0);
+
+    const shares = [
+      ["/tmp/project", "/project"],
+      ["/tmp/project", "/copy", "copy"],
+      ["/tmp/out", "/out", "rw"],
+    ];
+    const { run } = await state.subject.sandbox({ shares });
+    const script = `for at in /project /copy; do ./attempt connect $at/socket; done
+      echo too >>/copy/file; touch /project/new; cat /project/file /copy/file >/out/seen`;
+    expect((await run(script)).stdout).toBe("ECONNREFUSED\nECONNREFUSED\n");
+    expect(await host.sh("ls project; cat project/file out/seen")).toBe("file\nsocket\nmine\nmine\nmine\ntoo\n");
+    const writable = state.subject.sandbox({ shares: [["/tmp/project", "/project", "rw"]] });
+    expect((await refusalFrom(writable)).code).toBe("sandbox.share-holds-socket");
+    listener.process.signal(Signal.TERM);
+  });
+
+  test("after kill -9 its commands die, and the next daemon records that and removes its groups", async () => {
+    const { sandbox } = await state.daemon.sandboxes.createSandbox({});
+    const { exec } = await state.daemon.agent.spawn({ sandbox, argv: ["sh", "-c", "setsid sleep 600 & sleep 600"] });
+    await expect.poll(sleepers, SLOWLY).toBe(2);
+    await state.daemon.kill(Signal.KILL);
+    await expect.poll(sleepers, SLOWLY).toBe(0);
+    expect(await host.groups(state.root)).toContain(`cordon/${sandbox}`);
+
+    state.daemon = await state.start();
+    expect((await state.daemon.sandboxes.getSandbox({ sandbox })).observation.state).toBe(SandboxState.STOPPED);
+    expect((await state.daemon.execs.getExec({ exec })).observation.state).not.toBe(ExecState.RUNNING);
+    await expect.poll(() => host.groups(state.root), SLOWLY).toEqual(["cordon", "shell"]);
+  });
+
+  test("a stop leaves no group and no process", async () => {
+    const { sandbox } = await state.daemon.sandboxes.createSandbox({});
+    await runIn(state.daemon, { sandbox }, "setsid sleep 600 &");
+    expect(await state.daemon.kill(Signal.TERM)).toBe(0);
+    expect([await host.groups(state.root), await sleepers()]).toEqual([["shell"], 0]);
+  });
+});
+
+test("a daemon that is alone in its own group uses that, and leaves it as it was", async () => {
+  const root = await host.delegate("own", { shell: false });
+  const daemon = await guestDaemon(host, "/tmp/own", { group: root });
+  const { workspace } = await daemon.workspaces.createWorkspace({});
+  const { bound } = await runIn(daemon, { workspace }, "tail /dev/zero", { memoryBytes: 16n << 20n });
+  expect(bound).toBe("exec.memory-limit");
+  expect(await host.groups(root)).toEqual(expect.arrayContaining(["cordon", "cordon-self"]));
+  expect(await daemon.kill(Signal.TERM)).toBe(0);
+  expect([await host.groups(root), await host.sh(`cat ${root}/cgroup.subtree_control`)]).toEqual([[], ""]);
+});
+
+describe("confine run", () => {
+  const confine = (script) => `mkdir -p work; exec ${CORDON} confine run --dir work -- sh -c '${script}'`;
+
+  test("beneath a named root, a killed run's commands die and the next run sweeps its group", async () => {
+    const root = await host.delegate("confine");
+    const options = { group: `${root}/shell`, env: { CORDON_CONFINE_CGROUP_ROOT: root } };
+    const killed = await host.start(confine("setsid sleep 600 & sleep 600"), options);
+    await expect.poll(sleepers, SLOWLY).toBe(2);
+    const limits = await host.sh(`cd ${root}/confine-*/run; cat memory.max pids.max`);
+    expect(limits).toBe(`${2 ** 30}\n256\n`);
+    killed.process.signal(Signal.KILL);
+    await expect.poll(sleepers, SLOWLY).toBe(0);
+    expect(await host.groups(root)).toContain("confine");
+
+    expect(await host.run(confine("echo ran; exit 7"), options)).toEqual({ status: 7, stdout: "ran\n", stderr: "" });
+    expect(await host.groups(root)).toEqual(["shell"]);
+  });
+
+  test("a named root that the caller is not beneath is refused, with the cause", async () => {
+    const [root, other] = [await host.delegate("far"), await host.delegate("near")];
+    const options = { group: `${other}/shell`, env: { CORDON_CONFINE_CGROUP_ROOT: root } };
+    const { status, stderr } = await host.run(confine("true"), options);
+    expect([status, await host.groups(root)]).toEqual([2, ["shell"]]);
+    expect(stderr).toMatch(/confinement.family-unserved: process_run.*runs outside/s);
+  });
+
+  test("in a group that is not the user's, it takes a scope from the user's systemd", async () => {
+    const root = await host.delegate("user@1000.service", { shell: false });
+    const session = { group: `${CGROUPS}/user@1000.service/terminal`, env: { XDG_RUNTIME_DIR: "/run/user/1000" } };
+    await host.sh(`mkdir -p /run/systemd/system ${session.group}`);
+    const manager = await host.start("exec /usr/lib/systemd/systemd --user --unit=sockets.target", { ...session, group: root });
+    await expect.poll(async () => (await host.run("test -S /run/user/1000/bus")).status, SLOWLY).toBe(0);
+
+    const running = await host.start(confine("touch began; until [ -e seen ]; do sleep 0.2; done"), session);
+    await expect.poll(async () => !running.process.isLive || (await host.run("test -e work/began")).status === 0, SLOWLY).toBe(true);
+    expect(await host.groups(root), running.said.stderr).toContain("app.slice/confine.scope/confine/run");
+    await host.sh("touch work/seen");
+    expect(await running.done).toMatchObject({ status: 0, stderr: "" });
+    await expect.poll(() => host.groups(root), SLOWLY).not.toContain("app.slice/confine.scope");
+    manager.process.signal(Signal.KILL);
+  });
+});
