@@ -1,6 +1,6 @@
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { expect } from "vitest";
+import { vi } from "vitest";
 import { AgentService } from "../../gen/es/cordon/v1/agent_pb.js";
 import { ExecService } from "../../gen/es/cordon/v1/exec_pb.js";
 import { FileService } from "../../gen/es/cordon/v1/file_pb.js";
@@ -15,7 +15,7 @@ export const SLOWLY = { timeout: 240_000, interval: 250 };
 /** The built daemon, as the guest's ordinary user, with clients on this side. */
 export async function guestDaemon(host, stateDir, options) {
   const { said, done, process } = await host.start(`exec ${CORDON} serve --state-dir ${stateDir}`, options);
-  await expect.poll(() => said.stdout !== "" || !process.isLive, SLOWLY).toBe(true);
+  await vi.waitUntil(() => said.stdout !== "" || !process.isLive, SLOWLY);
   if (!process.isLive) throw new Error(`the daemon did not start: ${said.stderr}`);
   const baseUrl = "http://localhost";
   const createConnection = () => host.connect(`${stateDir}/cordon.sock`);

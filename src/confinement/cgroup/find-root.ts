@@ -1,4 +1,5 @@
 import { accessSync, constants, existsSync, realpathSync } from "node:fs";
+import { dirname } from "node:path";
 import { isWithin } from "../../host/is-within.js";
 import { Obstacle } from "../obstacle.js";
 import { Cgroup, type GroupPaths } from "./cgroup.js";
@@ -45,6 +46,13 @@ function rootOnV2(directory: string): Cgroup {
   return new Cgroup(V2, { pids: directory, memory: directory, cpuacct: directory, ...cpu });
 }
 
+/** On v2 a process changes groups only with the right to write where its old and new paths part. */
+function checkReach(directory: string, own: string | undefined): void {
+  let fork = directory;
+  while (own !== undefined && !isWithin(own, fork)) fork = dirname(fork);
+  if (!isWritable(`${fork}/cgroup.procs`)) throw new Error(`this process runs outside ${directory}, in ${own}`);
+}
+
 function namedRoot(named: string, hierarchies: Hierarchy[]): Cgroup {
   const parts = named.split(":").map((part) => {
     const directory = realpathSync(part);
@@ -52,7 +60,11 @@ function namedRoot(named: string, hierarchies: Hierarchy[]): Cgroup {
     if (!hierarchy) throw new Error(`${directory} is not a cgroup`);
     return { directory, ...hierarchy };
   });
-  if (parts.length === 1 && parts[0]?.version === 2) return rootOnV2(parts[0].directory);
+  if (parts.length === 1 && parts[0]?.version === 2) {
+    const root = rootOnV2(parts[0].directory);
+    checkReach(parts[0].directory, parts[0].own);
+    return root;
+  }
   return rootOnV1((controller) => parts.find(({ options }) => options.includes(controller))?.directory);
 }
 
