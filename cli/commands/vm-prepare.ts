@@ -8,18 +8,19 @@ export class VmPrepareCommand extends CordonCommand {
   static override paths = [["vm", "prepare"]];
   static override usage: Usage = {
     description: "Gets the kernel that `vm` sandboxes run, and saves booted guests for them to start from.",
-    details: "It needs no daemon and installs nothing. The files go to `CORDON_VM_DIR`, else to the user's cache.",
+    details: "It needs no daemon and installs nothing.",
     examples: [
       ["Take the distribution's current kernel", "$0 vm prepare"],
       ["Take a kernel of your own", "$0 vm prepare --kernel ./vmlinuz --modules ./lib/modules/6.12.0"],
     ],
   };
-  static override placeholders = { "--kernel": "FILE", "--modules": "DIR" };
+  static override placeholders = { "--kernel": "FILE", "--modules": "DIR", "--vm-dir": "PATH" };
 
   kernel = Option.String("--kernel", {
     description: "An x86_64 kernel, 5.19 or later, with virtio, 9p and cgroup v2.",
   });
   modules = Option.String("--modules", { description: "That kernel's directory of modules." });
+  vmDir = Option.String("--vm-dir", { description: "Where the files go: CORDON_VM_DIR, else this user's cache." });
 
   protected run(): Promise<number> {
     const { kernel, modules } = this;
@@ -27,6 +28,7 @@ export class VmPrepareCommand extends CordonCommand {
     return untilInterrupted(async (signal) => {
       const { prepareVm } = await import("../../src/confinement/vm/prepare/prepare-vm.js");
       const { directory, accelerator, withoutKvm } = await prepareVm({
+        directory: this.vmDir,
         files: kernel === undefined || modules === undefined ? undefined : { kernel, modules },
         say: (step) => (this.json ? undefined : this.notice(step)),
         signal,

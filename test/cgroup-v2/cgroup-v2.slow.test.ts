@@ -6,7 +6,7 @@ import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { CASES } from "../conformance/cases.js";
 import { OTHERS } from "../conformance/cases/processes.js";
 import { Subject } from "../conformance/subject.js";
-import { CONFINING_FACTS } from "../conformance/suite.js";
+import { CONFINING_FACTS } from "../conformance/offered.js";
 import { refusalFrom } from "../support/daemon.js";
 import { runIn } from "../support/run-in.js";
 import { guestDaemon, SLOWLY } from "./guest-daemon.js";

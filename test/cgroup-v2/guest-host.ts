@@ -1,25 +1,15 @@
-import { chownSync, mkdirSync, realpathSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { Duplex } from "node:stream";
-import { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
-import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
-import { Command } from "../../src/confinement/command/command.js";
-import { furnish } from "../../src/confinement/vm/furnish.js";
-import { GuestGroup } from "../../src/confinement/vm/guest-group.js";
-import { BOOT } from "../../src/confinement/vm/initramfs.js";
 import { MachineImage } from "../../src/confinement/vm/machine-image.js";
-import { Machines } from "../../src/confinement/vm/machines.js";
 import { readModules } from "../../src/confinement/vm/prepare/read-modules.js";
-import { shapeFor } from "../../src/confinement/vm/shape.js";
 import { nameFor, VmCache } from "../../src/confinement/vm/vm-cache.js";
-import { VmEnclosure } from "../../src/confinement/vm/vm-enclosure.js";
 import { packagePath } from "../../src/host/installation.js";
-import { sandboxIdentity } from "../../src/host/sandbox-identity.js";
 import { preparedVm, testSite } from "../support/prepared-vm.js";
+import { machineOrder, rootGuest } from "../support/root-guest.js";
 
 export const CGROUPS = "/sys/fs/cgroup";
 export const CORDON = "/opt/node /opt/cordon/dist/cordon.js";
-const WINDOW = 1 << 20;
 
 // The hierarchy is mounted as systemd mounts it.
 const SET_UP = `
@@ -46,52 +36,19 @@ async function imageWithOverlay() {
 export async function guestHost() {
   const image = await imageWithOverlay();
   const site = await testSite();
-  const [workspace, empty] = ["workspace", "empty"].map((name) => join(site.scratch, name));
-  for (const path of [workspace, empty]) mkdirSync(path);
-  chownSync(workspace, sandboxIdentity().uid, sandboxIdentity().gid);
+  const empty = join(site.scratch, "empty");
+  mkdirSync(empty);
   const shares = [
     [empty, "/sys"],
     [process.execPath, "/opt/node"],
     ...["dist", "node_modules", "package.json"].map((name) => [packagePath(name), `/opt/cordon/${name}`]),
-  ].map(([host, guest]) => ({ host: realpathSync(host), guest, mode: ShareMode.RO }));
-  const profile = { backend: Backend.VM, workspace, workspaceIsPrivate: true, shares, limits: {}, lasting: true };
-  const shape = shapeFor({ memoryBytes: 2 ** 31 }, image.manifest.accelerator);
-  const qemu = await new Machines(site).restore({ image, shape, profile, name: "host" });
-  // Without mounts of their own, the shares are seen through the system's, which is cached.
-  await furnish(qemu.machine, profile, []);
-  await qemu.machine.setUser({ uid: 0, gid: 0 });
-  const whole = await new GuestGroup(qemu.machine, BOOT.groups, qemu.jail.whole).create("tests", {});
-  const enclosure = new VmEnclosure(profile, qemu, whole);
-
-  /** `group` makes it the ordinary user's, in that cgroup. */
-  const start = async (script, { group, env = {}, onStdout } = {}) => {
-    const command = await Command.hold(enclosure, { stdin: Boolean(onStdout) });
-    const said = { stdout: "", stderr: "" };
-    command.process.onOutput = (stream, bytes) => {
-      if (onStdout && stream === "stdout") onStdout(Buffer.from(bytes));
-      else said[stream] += bytes;
-      command.process.grant(stream, bytes.length);
-    };
-    for (const stream of ["stdout", "stderr"]) command.process.grant(stream, WINDOW);
-    const asUser = `echo $$ >${group}/cgroup.procs; exec setpriv --reuid 1000 --regid 1000 --clear-groups "$@"`;
-    const argv = [...(group ? ["sh", "-ec", asUser, "sh"] : []), "sh", "-ec", script];
-    await command.release({ argv, cwd: "/tmp", env: { PATH: "/usr/bin:/usr/sbin:/bin:/sbin", ...env } }, {});
-    const done = command.ended.then(({ exit }) => ({ ...said, status: exit?.status.value }));
-    return { said, done, process: command.process };
-  };
-  const run = async (script, options?) => (await start(script, options)).done;
-  const sh = async (script, options?) => {
-    const { status, stdout, stderr } = await run(script, options);
-    if (status !== 0) throw new Error(`${script}\ngave ${status}: ${stderr}`);
-    return stdout;
-  };
+  ];
+  const guest = await rootGuest(site, machineOrder(site, image, { shares, memoryBytes: 2 ** 31 }), { cached: true });
+  const { start, sh } = guest;
   await sh(SET_UP);
 
   return {
-    start,
-    run,
-    /** Its stdout, if it succeeds. */
-    sh,
+    ...guest,
 
     /** Hands a new group to the user as systemd does. Its child `shell` is a place for the user's processes. */
     async delegate(name, { shell = true } = {}) {
@@ -117,7 +74,7 @@ export async function guestHost() {
     },
 
     async [Symbol.asyncDispose]() {
-      await enclosure.close();
+      await guest[Symbol.asyncDispose]();
       await site[Symbol.asyncDispose]();
     },
   };

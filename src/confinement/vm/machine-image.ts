@@ -25,7 +25,6 @@ export function findQemu(): string {
  * so after a change of the init, QEMU or the kernel they are simply not found, and are made again.
  */
 export class MachineImage {
-  readonly qemu = findQemu();
   readonly #initramfs: Buffer;
   readonly #initramfsName: string;
 
@@ -33,6 +32,7 @@ export class MachineImage {
     readonly cache: VmCache,
     readonly manifest: Omit<Manifest, "format"> = cache.manifest(),
     init: Uint8Array = readFileSync(packagePath("dist/native", INIT_NAME)),
+    readonly qemu: string = findQemu(),
   ) {
     try {
       statSync(cache.path(manifest.kernel));

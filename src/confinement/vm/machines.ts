@@ -49,8 +49,7 @@ export class Machines {
     } catch (error) {
       if (!wasSaved || !(error instanceof BootError)) throw error;
       // The state may be damaged, or QEMU's firmware may have changed under it.
-      await image.cache.remove(image.stateName(shape));
-      await this.save(image, shape);
+      await this.#saveOnce(image, shape);
       return this.#start(order, "restore");
     }
   }
@@ -68,12 +67,16 @@ export class Machines {
 
   /** Makes sure that the shape has a saved state, and says whether it had one already. */
   async save(image: MachineImage, shape: Shape): Promise<boolean> {
+    if (await image.cache.use(image.stateName(shape))) return true;
+    await this.#saveOnce(image, shape);
+    return false;
+  }
+
+  #saveOnce(image: MachineImage, shape: Shape): Promise<void> {
     const name = image.stateName(shape);
-    if (await image.cache.use(name)) return true;
     const saving = this.#saving.get(name) ?? this.#save(image, shape, name).finally(() => this.#saving.delete(name));
     this.#saving.set(name, saving);
-    await saving;
-    return false;
+    return saving;
   }
 
   /** The machine that is saved belongs to no sandbox, so a state holds nothing of any. */

@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
 import type { Adapter, Site } from "../adapter.js";
 import { Findings } from "../findings.js";
@@ -11,7 +12,7 @@ import { MachineImage } from "./machine-image.js";
 import { type MachineOrder, Machines } from "./machines.js";
 import { BootError } from "./qemu.js";
 import { type Accelerator, shapeFor } from "./shape.js";
-import { VmCache } from "./vm-cache.js";
+import { VmCache, vmDirectory } from "./vm-cache.js";
 import { VmEnclosure } from "./vm-enclosure.js";
 
 const BOOT_ID = "/proc/sys/kernel/random/boot_id";
@@ -19,14 +20,13 @@ const BOOT_ID = "/proc/sys/kernel/random/boot_id";
 /** A QEMU guest with a kernel of its own. */
 export class VmAdapter implements Adapter {
   readonly backend = Backend.VM;
+  readonly #cache: VmCache;
   readonly #machines: Machines;
   #image: MachineImage | undefined;
   #accelerator: Accelerator = "tcg";
 
-  constructor(
-    private readonly site: Site,
-    private readonly cache: VmCache = new VmCache(),
-  ) {
+  constructor(private readonly site: Site) {
+    this.#cache = new VmCache(vmDirectory(site.vmDir), new VmCache(join(site.scratch, "vm-cache")));
     this.#machines = new Machines(site);
   }
 
@@ -76,9 +76,9 @@ export class VmAdapter implements Adapter {
 
   /** Read each time, since `vm prepare` may run beside a daemon. */
   #currentImage(): MachineImage {
-    const manifest = this.cache.manifest();
+    const manifest = this.#cache.manifest();
     const same = this.#image && JSON.stringify(this.#image.manifest) === JSON.stringify(manifest);
-    this.#image = same && this.#image ? this.#image : new MachineImage(this.cache, manifest);
+    this.#image = same && this.#image ? this.#image : new MachineImage(this.#cache, manifest);
     return this.#image;
   }
 

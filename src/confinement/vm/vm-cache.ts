@@ -1,6 +1,6 @@
 import { createHash, randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
-import { mkdir, open, readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
+import { constants, existsSync, readFileSync } from "node:fs";
+import { access, mkdir, open, readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { hasErrno, ignoring } from "../../host/tree/errno.js";
@@ -30,17 +30,23 @@ export function nameFor(kind: string, ...parts: (string | Uint8Array)[]): string
   return `${hash.digest("hex").slice(0, 32)}.${kind}`;
 }
 
-export function vmDirectory(env: NodeJS.ProcessEnv = process.env, isRoot = process.geteuid?.() === 0): string {
-  const cacheHome = isRoot ? "/var/cache" : env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache");
-  return resolve(env.CORDON_VM_DIR || join(cacheHome, "cordon/vm"));
+export function vmDirectory(named?: string): string {
+  const { env } = process;
+  const cacheHome = process.geteuid?.() === 0 ? "/var/cache" : env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache");
+  return resolve(named || env.CORDON_VM_DIR || join(cacheHome, "cordon/vm"));
 }
 
 /** The kernel, and what is made from it, shared by every Cordon process of one user. A file appears whole or not at all. */
 export class VmCache {
-  constructor(readonly directory: string = vmDirectory()) {}
+  /** `overflow` takes new files where this user may only read `directory`, as when root prepared it. */
+  constructor(
+    readonly directory: string,
+    private readonly overflow?: VmCache,
+  ) {}
 
   path(name: string): string {
-    return join(this.directory, name);
+    const own = this.overflow?.path(name);
+    return own && existsSync(own) ? own : join(this.directory, name);
   }
 
   manifest(): Manifest {
@@ -52,8 +58,9 @@ export class VmCache {
       if (hasErrno(error, "ENOENT")) throw new Obstacle(`no guest kernel is prepared in ${this.directory}`, cure);
       throw new Obstacle(`${this.path(MANIFEST)} cannot be read: ${(error as Error).message}`, cure);
     }
-    if (manifest?.format === FORMAT) return manifest;
-    throw new Obstacle(`another version of Cordon prepared ${this.directory}`, cure);
+    if (manifest?.format !== FORMAT) throw new Obstacle(`another version of Cordon prepared ${this.directory}`, cure);
+    if (manifest.kernel && manifest.modules && manifest.accelerator) return manifest;
+    throw new Obstacle(`${this.path(MANIFEST)} cannot be read: it is incomplete`, cure);
   }
 
   /** Makes these files the kernel that new machines get, and removes any other. */
@@ -61,7 +68,7 @@ export class VmCache {
     await this.put(MANIFEST, Buffer.from(JSON.stringify({ format: FORMAT, ...chosen })));
     const used = [chosen.kernel, ...chosen.modules.map(({ file }) => file)];
     for (const name of await readdir(this.directory)) {
-      if (/^[0-9a-f]{32}\.(kernel|module)$/.test(name) && !used.includes(name)) await this.remove(name);
+      if (/^[0-9a-f]{32}\.(kernel|module)$/.test(name) && !used.includes(name)) await this.#remove(name);
     }
   }
 
@@ -74,6 +81,8 @@ export class VmCache {
 
   async put(name: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void> {
     await mkdir(this.directory, { recursive: true });
+    const readOnly = await access(this.directory, constants.W_OK).then(() => false, () => true);
+    if (readOnly && this.overflow) return this.overflow.put(name, content);
     const partial = this.path(`${randomUUID()}.part`);
     try {
       await using file = await open(partial, "wx");
@@ -88,7 +97,7 @@ export class VmCache {
     await this.#trim();
   }
 
-  remove(name: string): Promise<void> {
+  #remove(name: string): Promise<void> {
     return rm(this.path(name), { force: true });
   }
 
@@ -105,6 +114,6 @@ export class VmCache {
       ...ofKind("initramfs").slice(MOST_KEPT),
       ...ofKind("part").filter(({ usedMs }) => Date.now() - usedMs > ABANDONED_MS),
     ];
-    await Promise.all(unwanted.map(({ name }) => this.remove(name)));
+    await Promise.all(unwanted.map(({ name }) => this.#remove(name)));
   }
 }

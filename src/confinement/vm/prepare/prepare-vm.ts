@@ -10,7 +10,7 @@ import { findQemu, MachineImage } from "../machine-image.js";
 import { Machines } from "../machines.js";
 import { type Accelerator, shapeFor } from "../shape.js";
 import { obstacleOf } from "../vm-adapter.js";
-import { type Manifest, nameFor, VmCache } from "../vm-cache.js";
+import { type Manifest, nameFor, VmCache, vmDirectory } from "../vm-cache.js";
 import { distributionKernel, type KernelFiles } from "./distribution-kernel.js";
 import { readKernel } from "./read-kernel.js";
 import { readModules } from "./read-modules.js";
@@ -20,6 +20,7 @@ const GIB = 1024 ** 3;
 const USUAL_LIMITS = [{ cpus: 1 }, {}, { memoryBytes: GIB }, { memoryBytes: 2 * GIB }];
 
 export interface PrepareOptions {
+  directory?: string;
   /** The distribution's unless given. */
   files?: KernelFiles;
   /** Hears of each step as it begins. */
@@ -85,7 +86,8 @@ async function saveStates(site: Site, cache: VmCache, kernel: Kernel, options: P
 }
 
 /** Fills the cache with a kernel, shows that it boots, and saves the machines that default requests need. */
-export async function prepareVm(options: PrepareOptions, cache: VmCache = new VmCache()): Promise<Prepared> {
+export async function prepareVm(options: PrepareOptions): Promise<Prepared> {
+  const cache = new VmCache(vmDirectory(options.directory));
   findQemu();
   const owned = await ownGroup("confine", "CORDON_CONFINE_CGROUP_ROOT");
   if (owned instanceof Obstacle) throw owned;

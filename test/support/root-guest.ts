@@ -1,0 +1,73 @@
+import { chownSync, mkdirSync, realpathSync } from "node:fs";
+import { join } from "node:path";
+import { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
+import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { Command } from "../../src/confinement/command/command.js";
+import { furnish } from "../../src/confinement/vm/furnish.js";
+import { GuestGroup } from "../../src/confinement/vm/guest-group.js";
+import { BOOT } from "../../src/confinement/vm/initramfs.js";
+import { Machines } from "../../src/confinement/vm/machines.js";
+import { shapeFor } from "../../src/confinement/vm/shape.js";
+import { VmEnclosure } from "../../src/confinement/vm/vm-enclosure.js";
+import { sandboxIdentity } from "../../src/host/sandbox-identity.js";
+
+const WINDOW = 1 << 20;
+
+/** What `Machines` takes, for a lasting sandbox on a new workspace. `shares` are `[host, guest, mode]`. */
+export function machineOrder(site, image, { name = "guest", shares = [], memoryBytes = 0 } = {}) {
+  const workspace = join(site.scratch, `${name}-workspace`);
+  mkdirSync(workspace);
+  chownSync(workspace, sandboxIdentity().uid, sandboxIdentity().gid);
+  const profile = {
+    backend: Backend.VM,
+    workspace,
+    workspaceIsPrivate: true,
+    shares: shares.map(([host, guest, mode = ShareMode.RO]) => ({ host: realpathSync(host), guest, mode })),
+    limits: {},
+    lasting: true,
+  };
+  return { image, shape: shapeFor({ memoryBytes }, image.manifest.accelerator), profile, name };
+}
+
+/**
+ * A guest in which commands stay root and have no filter. With `cached`, the shares get no mounts of their own, and
+ * are seen through the system's.
+ */
+export async function rootGuest(site, order, { cached = false } = {}) {
+  const qemu = await new Machines(site).restore(order);
+  await furnish(qemu.machine, order.profile, cached ? [] : qemu.mounts);
+  await qemu.machine.setUser({ uid: 0, gid: 0 });
+  const whole = await new GuestGroup(qemu.machine, BOOT.groups, qemu.jail.whole).create("tests", {});
+  const enclosure = new VmEnclosure(order.profile, qemu, whole);
+
+  /** `group` makes it the ordinary user's, in that cgroup. */
+  const start = async (script, { group, env = {}, onStdout } = {}) => {
+    const command = await Command.hold(enclosure, { stdin: Boolean(onStdout) });
+    const said = { stdout: "", stderr: "" };
+    command.process.onOutput = (stream, bytes) => {
+      if (onStdout && stream === "stdout") onStdout(Buffer.from(bytes));
+      else said[stream] += bytes;
+      command.process.grant(stream, bytes.length);
+    };
+    for (const stream of ["stdout", "stderr"]) command.process.grant(stream, WINDOW);
+    const asUser = `echo $$ >${group}/cgroup.procs; exec setpriv --reuid 1000 --regid 1000 --clear-groups "$@"`;
+    const argv = [...(group ? ["sh", "-ec", asUser, "sh"] : []), "sh", "-ec", script];
+    await command.release({ argv, cwd: "/tmp", env: { PATH: "/usr/bin:/usr/sbin:/bin:/sbin", ...env } }, {});
+    const done = command.ended.then(({ exit }) => ({ ...said, status: exit?.status.value }));
+    return { said, done, process: command.process };
+  };
+  const run = async (script, options?) => (await start(script, options)).done;
+
+  return {
+    qemu,
+    start,
+    run,
+    /** Its stdout, if it succeeds. */
+    async sh(script, options?) {
+      const { status, stdout, stderr } = await run(script, options);
+      if (status !== 0) throw new Error(`${script}\ngave ${status}: ${stderr}`);
+      return stdout;
+    },
+    [Symbol.asyncDispose]: () => enclosure.close(),
+  };
+}
