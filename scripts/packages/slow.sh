@@ -1,3 +1,7 @@
 # What the slow tiers and the benchmark drive. Sourced by setup.sh.
 need 'has socat' socat socat socat socat
 need 'has rg' ripgrep ripgrep ripgrep ripgrep
+need 'has qemu-system-x86_64' qemu-system-x86 qemu-system-x86-core qemu-system-x86 qemu-x86
+need 'has zstd' zstd zstd zstd zstd
+need 'has busctl' systemd systemd systemd systemd
+need 'test -e /usr/lib/systemd/user/dbus.socket' dbus-user-session dbus-common dbus dbus-1

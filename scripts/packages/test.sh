@@ -15,3 +15,4 @@ need 'has skopeo' skopeo skopeo skopeo skopeo
 need 'has umoci' umoci umoci umoci umoci
 need 'has busybox && ! ldd "$(command -v busybox)"' busybox-static busybox busybox busybox-static
 need 'has docker-registry || has registry' docker-registry docker-distribution distribution distribution-registry
+need 'has xz' xz-utils xz xz xz

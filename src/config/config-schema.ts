@@ -80,5 +80,6 @@ export function configSchema(directory: string): z.ZodType<Config> {
 
     ociRuntime: text.transform((runtime) => (runtime.includes("/") ? resolve(directory, runtime) : runtime)),
     imageDir: path,
+    vmDir: path,
   });
 }

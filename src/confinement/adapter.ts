@@ -15,6 +15,8 @@ export interface Site {
   ociRuntime?: string;
   /** The store of images, in place of CORDON_IMAGE_DIR. */
   imageDir?: string;
+  /** What `vm prepare` filled, in place of CORDON_VM_DIR. */
+  vmDir?: string;
 }
 
 /** A way to confine. It is used in the order probe, `admit`, render, open. */

@@ -60,6 +60,8 @@ export interface Settings {
   ociRuntime?: string;
   /** Where imported images are kept. */
   imageDir?: string;
+  /** Where `vm prepare` put the guest kernel. */
+  vmDir?: string;
   /** `HOST:PORT` on which remote callers are served. */
   listen?: string;
   tls?: TlsFiles;

@@ -30,14 +30,14 @@ export class Machine {
   constructor(
     private readonly stateDir: string,
     private readonly probeQuota: () => Promise<Miss | undefined>,
-    private readonly choices: Pick<Site, "ociRuntime" | "imageDir"> = {},
+    private readonly choices: Pick<Site, "ociRuntime" | "imageDir" | "vmDir"> = {},
   ) {}
 
   /** Ends whatever the last daemon left running. */
   async start(): Promise<void> {
     this.#site = await openDaemonSite(this.stateDir);
-    const { ociRuntime, imageDir } = this.choices;
-    this.#adapters = confiningAdapters({ ...this.#site, ociRuntime, imageDir });
+    const { ociRuntime, imageDir, vmDir } = this.choices;
+    this.#adapters = confiningAdapters({ ...this.#site, ociRuntime, imageDir, vmDir });
     void this.#capability(this.#adapter(Backend.LINUX));
   }
 

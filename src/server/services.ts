@@ -3,6 +3,7 @@ import { type DescMethod, getOption } from "@bufbuild/protobuf";
 import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
 import { Tokens } from "../auth/tokens.js";
 import { imageDirectory } from "../confinement/image/image-store.js";
+import { vmDirectory } from "../confinement/vm/vm-cache.js";
 import { Execs } from "../exec/execs.js";
 import { OneShots } from "../exec/one-shots.js";
 import { Sessions } from "../exec/sessions.js";
@@ -50,7 +51,9 @@ export class Services {
     const secrets = [stateDir, socket, ...(plane.settings.tls ? [plane.settings.tls.keyFile] : [])];
     if (worker) secrets.push(worker.path);
     const hidden = (): string[] =>
-      [...secrets, imageDirectory(plane.settings.imageDir)].filter(existsSync).map((path) => realpathSync(path));
+      [...secrets, imageDirectory(plane.settings.imageDir), vmDirectory(plane.settings.vmDir)]
+        .filter(existsSync)
+        .map((path) => realpathSync(path));
     this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
     this.#oneShots = new OneShots(this.machine, this.workspaces, plane.log);
     this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });

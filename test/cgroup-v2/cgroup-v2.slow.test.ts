@@ -3,10 +3,10 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Signal } from "../../gen/es/cordon/v1/command_pb.js";
 import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
 import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
-import { CASES } from "../conformance/cases.js";
 import { OTHERS } from "../conformance/cases/processes.js";
-import { Subject } from "../conformance/subject.js";
+import { CASES } from "../conformance/cases.js";
 import { CONFINING_FACTS } from "../conformance/offered.js";
+import { Subject } from "../conformance/subject.js";
 import { refusalFrom } from "../support/daemon.js";
 import { runIn } from "../support/run-in.js";
 import { guestDaemon, SLOWLY } from "./guest-daemon.js";
@@ -14,6 +14,10 @@ import { CGROUPS, CORDON, guestHost } from "./guest-host.js";
 
 /** Its state directory is in the guest, so the tool goes into a workspace through the daemon. */
 class GuestSubject extends Subject {
+  override get slowdown() {
+    return 8;
+  }
+
   override async workspace() {
     const { workspace } = await this.daemon.workspaces.createWorkspace({});
     await this.daemon.files.writeFile({ workspace, path: "attempt", content: readFileSync(this.attempt), mode: 0o755 });
@@ -145,11 +149,16 @@ describe("confine run", () => {
     const root = await host.delegate("user@1000.service", { shell: false });
     const session = { group: `${CGROUPS}/user@1000.service/terminal`, env: { XDG_RUNTIME_DIR: "/run/user/1000" } };
     await host.sh(`mkdir -p /run/systemd/system ${session.group}`);
-    const manager = await host.start("exec /usr/lib/systemd/systemd --user --unit=sockets.target", { ...session, group: root });
+    const manager = await host.start("exec /usr/lib/systemd/systemd --user --unit=sockets.target", {
+      ...session,
+      group: root,
+    });
     await expect.poll(async () => (await host.run("test -S /run/user/1000/bus")).status, SLOWLY).toBe(0);
 
     const running = await host.start(confine("touch began; until [ -e seen ]; do sleep 0.2; done"), session);
-    await expect.poll(async () => !running.process.isLive || (await host.run("test -e work/began")).status === 0, SLOWLY).toBe(true);
+    await expect
+      .poll(async () => !running.process.isLive || (await host.run("test -e work/began")).status === 0, SLOWLY)
+      .toBe(true);
     expect(await host.groups(root), running.said.stderr).toContain("app.slice/confine.scope/confine/run");
     await host.sh("touch work/seen");
     expect(await running.done).toMatchObject({ status: 0, stderr: "" });

@@ -67,7 +67,8 @@ export async function guestHost() {
       const relay = start(`exec socat - UNIX-CONNECT:${path}`, { onStdout: (bytes) => socket.push(bytes) });
       const socket = new Duplex({
         read() {},
-        write: (bytes, _, done) => void relay.then(({ process }) => process.input.write(bytes)).then(() => done(), done),
+        write: (bytes, _, done) =>
+          void relay.then(({ process }) => process.input.write(bytes)).then(() => done(), done),
       });
       void relay.then(({ done }) => done).then(() => socket.destroy());
       return socket;

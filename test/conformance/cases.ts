@@ -8,4 +8,12 @@ import { processes } from "./cases/processes.js";
 import type { Cases } from "./subject.js";
 
 /** By fact, the cases that an adapter which advertises it must pass. They use only what busybox has. */
-export const CASES: Cases = { ...processes, ...filesystem, ...isolation, ...limits, ...machine, ...images, ...hostNetwork };
+export const CASES: Cases = {
+  ...processes,
+  ...filesystem,
+  ...isolation,
+  ...limits,
+  ...machine,
+  ...images,
+  ...hostNetwork,
+};

@@ -34,6 +34,11 @@ export class Subject {
     ]);
   }
 
+  /** On an emulated processor merely starting a program can be charged half a second, so CPU times are this much longer. */
+  get slowdown() {
+    return this.facts.vmAccelerator === "tcg" ? 8 : 1;
+  }
+
   close() {
     rmSync(this.#tools, { recursive: true });
   }

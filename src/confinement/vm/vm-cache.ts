@@ -32,7 +32,8 @@ export function nameFor(kind: string, ...parts: (string | Uint8Array)[]): string
 
 export function vmDirectory(named?: string): string {
   const { env } = process;
-  const cacheHome = process.geteuid?.() === 0 ? "/var/cache" : env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache");
+  const cacheHome =
+    process.geteuid?.() === 0 ? "/var/cache" : env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache");
   return resolve(named || env.CORDON_VM_DIR || join(cacheHome, "cordon/vm"));
 }
 
@@ -81,7 +82,10 @@ export class VmCache {
 
   async put(name: string, content: Uint8Array | AsyncIterable<Uint8Array>): Promise<void> {
     await mkdir(this.directory, { recursive: true });
-    const readOnly = await access(this.directory, constants.W_OK).then(() => false, () => true);
+    const readOnly = await access(this.directory, constants.W_OK).then(
+      () => false,
+      () => true,
+    );
     if (readOnly && this.overflow) return this.overflow.put(name, content);
     const partial = this.path(`${randomUUID()}.part`);
     try {

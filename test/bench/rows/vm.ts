@@ -63,7 +63,11 @@ export default async function* () {
   for (let round = 0; round < ROUNDS; round++) {
     for (const [name, start] of Object.entries(starts)) times[name].push(await start());
   }
-  const first = { work: `vm on ${shape.accelerator}, from create to first command`, unit: "ms", cordon: median(times.restored) };
+  const first = {
+    work: `vm on ${shape.accelerator}, from create to first command`,
+    unit: "ms",
+    cordon: median(times.restored),
+  };
   yield { ...first, baseline: { name: "a bare QEMU boot", value: median(times.bare) }, target: { atMost: 1.3 } };
   yield { ...first, baseline: { name: "a cold boot", value: median(times.cold) }, target: { atMost: 0.4 } };
 

@@ -26,7 +26,8 @@ test("a kernel is unpacked if it can then boot directly, and is otherwise kept a
   };
   const xz = Buffer.concat([execFileSync("xz", [], { input: DIRECT }), Buffer.alloc(4, 1)]);
   for (const kernel of [DIRECT, bzImage(gzipSync(DIRECT)), bzImage(xz)]) expect(await read(kernel)).toEqual(DIRECT);
-  for (const kernel of [bzImage(gzipSync("\x7fELF")), bzImage(Buffer.from("lzo"))]) expect(await read(kernel)).toEqual(kernel);
+  for (const kernel of [bzImage(gzipSync("\x7fELF")), bzImage(Buffer.from("lzo"))])
+    expect(await read(kernel)).toEqual(kernel);
   await expect(read(bzImage(gzipSync(DIRECT).subarray(0, 20)))).rejects.toThrow(/gzip failed.*damaged/);
   await expect(read("")).rejects.toThrow("is not a kernel");
   await expect(readKernel(place.path)).rejects.toThrow("is not a file");

@@ -8,20 +8,11 @@ import { cli, PATIENTLY } from "../../support/cli.js";
 import { startDaemon } from "../../support/daemon.js";
 import { canSwitchUser, ordinaryUser } from "../../support/ordinary-user.js";
 import { preparedVm } from "../../support/prepared-vm.js";
+import { proc, qemuOf } from "../../support/qemu-of.js";
 import { runIn } from "../../support/run-in.js";
 import { filesOf, scratchDirectory, sh } from "../../support/trees.js";
 
 const { env, directory, modules } = await preparedVm();
-
-const proc = (pid, file) => {
-  try {
-    return readFileSync(`/proc/${pid}/${file}`, "utf8");
-  } catch {
-    return "";
-  }
-};
-const qemuOf = (sandbox) =>
-  readdirSync("/proc").find((pid) => proc(pid, "comm").startsWith("qemu") && proc(pid, "cgroup").includes(sandbox));
 
 test("QEMU is unprivileged, filtered and in its sandbox's group, and its death and the daemon's end the sandbox", async () => {
   await using daemon = await startDaemon({ env });
@@ -32,7 +23,9 @@ test("QEMU is unprivileged, filtered and in its sandbox's group, and its death a
   expect(proc(pid, "net/dev").match(/\w+:/g)).toEqual(["lo:"]);
   process.kill(Number(pid), "SIGKILL");
   const record = async () => (await daemon.sandboxes.getSandbox({ sandbox })).observation;
-  await expect.poll(record, PATIENTLY).toMatchObject({ state: SandboxState.STOPPED, refusal: { code: "host.failure" } });
+  await expect
+    .poll(record, PATIENTLY)
+    .toMatchObject({ state: SandboxState.STOPPED, refusal: { code: "host.failure" } });
 
   const second = await create();
   expect(qemuOf(second)).toBeDefined();
@@ -84,7 +77,9 @@ test.skipIf(!canSwitchUser)("an ordinary user runs guests from a directory that 
   const before = readdirSync(copy.path);
   await using daemon = await startDaemon({ ...user, env: { ...user.env, CORDON_VM_DIR: copy.path } });
   const { workspace } = await daemon.workspaces.createWorkspace({});
-  expect(await runIn(daemon, { workspace, backend: Backend.VM }, "touch made; id -u")).toMatchObject({ stdout: "1000\n" });
+  expect(await runIn(daemon, { workspace, backend: Backend.VM }, "touch made; id -u")).toMatchObject({
+    stdout: "1000\n",
+  });
   expect(statSync(join(filesOf(daemon.stateDir, workspace), "made")).uid).toBe(user.uid);
   expect(readdirSync(copy.path)).toEqual(before);
 });

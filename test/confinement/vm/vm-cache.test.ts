@@ -26,7 +26,9 @@ test("a state is not found again after a change of the init, QEMU, the kernel or
   for (const name of ["one", "two", "qemu"]) writeFileSync(cache.path(name), name);
   const name = ({ init = "init", kernel = "one", memoryBytes = 0 } = {}) => {
     const manifest = { kernel, modules: [], accelerator: "tcg" };
-    return new MachineImage(cache, manifest, Buffer.from(init), cache.path("qemu")).stateName(shapeFor({ memoryBytes }, "tcg"));
+    return new MachineImage(cache, manifest, Buffer.from(init), cache.path("qemu")).stateName(
+      shapeFor({ memoryBytes }, "tcg"),
+    );
   };
   const names = [name(), name({ init: "newer" }), name({ kernel: "two" }), name({ memoryBytes: 2 ** 29 })];
   expect(name()).toBe(names[0]);

@@ -72,13 +72,15 @@ export const limits: Cases = {
       });
       expect(spun).toMatchObject({ bound: "exec.cpu-limit", signal: 9 });
       expect(spun.usage.cpuMs).toBeGreaterThanOrEqual(500);
-      expect(await run(["sleep", "0.7"], { cpuMillis: 500n })).toMatchObject({ code: 0, bound: undefined });
+      const allowed = { cpuMillis: BigInt(500 * subject.slowdown) };
+      expect(await run(["sleep", `${0.7 * subject.slowdown}`], allowed)).toMatchObject({ code: 0, bound: undefined });
     },
 
     async "each exec in a sandbox has usage of its own"(subject) {
       const { run } = await subject.sandbox();
-      const [busy, idle] = await Promise.all([run(["./attempt", "spin", "400"]), run(["sleep", "0.4"])]);
-      expect(busy.usage.cpuMs).toBeGreaterThan(380);
+      const ms = 400 * subject.slowdown;
+      const [busy, idle] = await Promise.all([run(["./attempt", "spin", `${ms}`]), run(["sleep", `${ms / 1000}`])]);
+      expect(busy.usage.cpuMs).toBeGreaterThan(ms * 0.95);
       expect(idle.usage.cpuMs).toBeLessThan(busy.usage.cpuMs / 2);
     },
   },

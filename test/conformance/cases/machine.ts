@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect } from "vitest";
+import { proc, qemuOf } from "../../support/qemu-of.js";
 import type { Cases } from "../subject.js";
 
 const BOOT_ID = "/proc/sys/kernel/random/boot_id";
@@ -23,8 +24,9 @@ export const machine: Cases = {
 
   vm_accelerator: {
     async "names what runs the guest's instructions"(subject) {
-      const { stdout } = await subject.run(["cat", "/proc/cpuinfo"]);
-      expect(subject.facts.vmAccelerator).toBe(/model name.*QEMU TCG/.test(stdout) ? "tcg" : "kvm");
+      const mapped = proc(qemuOf((await subject.sandbox()).id), "maps");
+      expect(mapped).toContain("qemu-system");
+      expect(subject.facts.vmAccelerator).toBe(mapped.includes("kvm-vcpu") ? "kvm" : "tcg");
     },
   },
 };

@@ -104,7 +104,7 @@ export type Facts = Message<"cordon.v1.Facts"> & {
   copyShare?: boolean | undefined;
 
   /**
-   * Landlock closes host sockets beneath every share, writable ones too.
+   * Host sockets are closed beneath every share, writable ones too.
    *
    * @generated from field: optional bool share_sockets_closed = 13;
    */

@@ -114,7 +114,7 @@ export interface Facts {
   copyShare?:
     | boolean
     | undefined;
-  /** Landlock closes host sockets beneath every share, writable ones too. */
+  /** Host sockets are closed beneath every share, writable ones too. */
   shareSocketsClosed?:
     | boolean
     | undefined;
