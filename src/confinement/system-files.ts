@@ -42,6 +42,8 @@ const BORROWED = [
 ];
 const BORROWED_NESTED = ["ssl/openssl.cnf", "pki/tls/openssl.cnf", "maven/m2.conf", "maven/logging"];
 
+const isBorrowed = (name: string): boolean => BORROWED.some((pattern) => pattern.test(name));
+
 function makeDirectory(path: string): void {
   mkdirSync(path, { recursive: true });
   chmodSync(path, 0o755);
@@ -58,8 +60,25 @@ function borrow(from: string, to: string): void {
   for (const name of readdirSync(from)) borrow(join(from, name), join(to, name));
 }
 
-/** Fills `directory` with a sandbox's /etc, and with the init, which a command then sees only read-only. */
-export function writeSystemFiles(directory: string): void {
+function isWhollyPublic(path: string): boolean {
+  const entry = lstatSync(path);
+  if (!entry.isDirectory()) return (entry.isFile() || entry.isSymbolicLink()) && (entry.mode & 0o004) !== 0;
+  return (entry.mode & 0o005) === 0o005 && readdirSync(path).every((name) => isWhollyPublic(`${path}/${name}`));
+}
+
+/** The directories in /etc of which `writeSystemFiles` would copy everything. */
+export function whollyBorrowed(): string[] {
+  return readdirSync("/etc", { withFileTypes: true })
+    .filter((entry) => entry.isDirectory() && isBorrowed(entry.name))
+    .map(({ name }) => `/etc/${name}`)
+    .filter(isWhollyPublic);
+}
+
+/**
+ * Fills `directory` with a sandbox's /etc, and with the init, which a command then sees only read-only. It leaves out
+ * the host's paths in `bound`.
+ */
+export function writeSystemFiles(directory: string, bound: readonly string[] = []): void {
   makeDirectory(directory);
   for (const [name, text] of Object.entries(MADE_FILES)) {
     writeFileSync(join(directory, name), text);
@@ -67,20 +86,20 @@ export function writeSystemFiles(directory: string): void {
   }
   for (const [name, target] of Object.entries(LINKS)) symlinkSync(target, join(directory, name));
   for (const name of readdirSync("/etc")) {
-    if (BORROWED.some((pattern) => pattern.test(name))) borrow(join("/etc", name), join(directory, name));
+    if (isBorrowed(name) && !bound.includes(`/etc/${name}`)) borrow(join("/etc", name), join(directory, name));
   }
   for (const path of BORROWED_NESTED.filter((name) => lstatSync(join("/etc", name), { throwIfNoEntry: false }))) {
     for (let parent = dirname(path); parent !== "."; parent = dirname(parent)) makeDirectory(join(directory, parent));
     borrow(join("/etc", path), join(directory, path));
   }
-  copyInit(directory);
-}
-
-export function copyInit(directory: string): void {
   for (const path of CA_LINKS) {
     for (let parent = dirname(path); parent !== "."; parent = dirname(parent)) makeDirectory(join(directory, parent));
     symlinkSync(CA_BUNDLE_PATH, join(directory, path));
   }
+  copyInit(directory);
+}
+
+export function copyInit(directory: string): void {
   copyFileSync(packagePath("dist/native", INIT_NAME), join(directory, INIT_NAME));
   chmodSync(join(directory, INIT_NAME), 0o555);
 }

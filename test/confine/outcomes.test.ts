@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { confineBounds } from "../../src/confine/confine-profile.js";
-import { PROGRAM, startProcess } from "../support/cli.js";
+import { cli, PROGRAM, startProcess } from "../support/cli.js";
 import { confineRig, LOCAL, NOTHING } from "../support/confine.js";
 
 describe.each([
@@ -67,4 +67,13 @@ test("a confined run has 1 GiB, 256 processes and 600 s, in a group named after 
 
   const flood = await run([], "for i in $(seq 300); do sleep 60 & done");
   expect(flood.stderr).toMatch(/^cordon: exec.process-limit: .*256 allowed.*cordon run/m);
+});
+
+test("a command sees the same /etc as one under the daemon", async () => {
+  const { run, dir } = await confineRig();
+  const argv = ["find", "/etc", "-printf", "%p %y %m\\n"];
+  const lines = ({ stdout }) => stdout.split("\n").sort();
+  const underDaemon = lines(await cli(["run", "--", ...argv], { cwd: dir }));
+  expect(underDaemon).toContain("/etc/passwd f 644");
+  expect(lines(await run([], argv))).toEqual(underDaemon);
 });

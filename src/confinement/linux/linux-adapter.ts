@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import { Backend } from "../../../gen/es/cordon/v1/facts_pb.js";
+import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
 import { findProgram } from "../../host/find-program.js";
 import type { Findings } from "../findings.js";
 import { HostAdapter, type LaunchPlan } from "../host-adapter.js";
@@ -29,6 +29,12 @@ export class LinuxAdapter extends HostAdapter {
   readonly backend = Backend.LINUX;
   #bubblewrap: Bubblewrap | undefined;
   #view: SystemView | undefined;
+  #only: Profile | undefined;
+
+  override probe(only?: Profile): Promise<Capability> {
+    this.#only = only;
+    return super.probe(only);
+  }
 
   protected prober(findings: Findings): Prober {
     this.#bubblewrap ??= findBubblewrap();
@@ -41,7 +47,7 @@ export class LinuxAdapter extends HostAdapter {
 
   protected plan(profile: Profile, _name: string, staging: Staging): LaunchPlan {
     this.#bubblewrap ??= findBubblewrap();
-    this.#view ??= new SystemView(join(this.site.scratch, "linux-etc"));
+    this.#view ??= new SystemView(join(this.site.scratch, "linux-etc"), this.#only);
     return { argv: renderLaunch(profile, this.#bubblewrap, this.#view, staging) };
   }
 }

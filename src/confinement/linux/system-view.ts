@@ -2,8 +2,9 @@ import { existsSync, lstatSync, mkdirSync, readdirSync, readlinkSync, statSync, 
 import { join } from "node:path";
 import type { Share } from "../../../gen/es/cordon/v1/sandbox_pb.js";
 import { isWithin } from "../../host/is-within.js";
+import type { Profile } from "../profile.js";
 import { unusableShare } from "../share/resolve-shares.js";
-import { INIT_NAME, writeSystemFiles } from "../system-files.js";
+import { INIT_NAME, whollyBorrowed, writeSystemFiles } from "../system-files.js";
 
 export const SYSTEM_DIRECTORIES = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
@@ -21,14 +22,21 @@ export class SystemView {
   readonly #live = LIVE_PATHS.filter((path) => existsSync(path));
   readonly #masked = MASKED_PATHS.filter((path) => existsSync(path));
 
-  /** Fills `etc`, a directory on the host. */
-  constructor(readonly etc: string) {
+  /**
+   * Fills `etc`, a directory on the host. A copy costs once and a bind costs each sandbox, so a view that is made for
+   * `only` one profile binds what it can.
+   */
+  constructor(
+    readonly etc: string,
+    only?: Profile,
+  ) {
+    if (only && !sharesInEtc(only.shares)) this.#live.push(...whollyBorrowed());
     for (const path of SYSTEM_DIRECTORIES) {
       const entry = lstatSync(path, { throwIfNoEntry: false });
       if (entry?.isSymbolicLink()) this.#programs.push(["--symlink", readlinkSync(path), path]);
       else if (entry) this.#programs.push(["--ro-bind", path, path]);
     }
-    writeSystemFiles(etc);
+    writeSystemFiles(etc, this.#live);
     for (const path of this.#live.filter((candidate) => isWithin(candidate, "/etc"))) {
       const mountPoint = join(etc, path.slice("/etc".length));
       if (statSync(path).isDirectory()) mkdirSync(mountPoint);
