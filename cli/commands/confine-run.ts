@@ -95,7 +95,7 @@ export class ConfineRunCommand extends CordonCommand {
     try {
       const adapter = await confined.adapter();
       if (!this.json) for (const { path, reason } of confined.leftGroups) this.notice(`left ${path}: ${reason}`);
-      const { facts } = await confined.admit(adapter);
+      const { facts } = await confined.admit(adapter, !this.dryRun);
       const about = {
         adapter: enumWord(BackendSchema.value[adapter.backend]),
         declared_insecure: this.local,

@@ -1,5 +1,5 @@
 import { Backend, type Capability } from "../../gen/es/cordon/v1/facts_pb.js";
-import type { Adapter } from "../confinement/adapter.js";
+import type { Adapter, Enclosure } from "../confinement/adapter.js";
 import { confiningAdapters } from "../confinement/adapters.js";
 import { admit } from "../confinement/admit.js";
 import { presentRoot } from "../confinement/cgroup/find-root.js";
@@ -7,8 +7,10 @@ import { ownGroup } from "../confinement/cgroup/owned-group.js";
 import { Command, type Outcome } from "../confinement/command/command.js";
 import { LocalAdapter } from "../confinement/local/local-adapter.js";
 import { Obstacle } from "../confinement/obstacle.js";
-import type { Profile } from "../confinement/profile.js";
+import { type Profile, WORKSPACE_PATH } from "../confinement/profile.js";
 import type { StreamName } from "../guest/guest-process.js";
+import { isWithin } from "../host/is-within.js";
+import { landlockKnowsSockets } from "../host/syscalls.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 import { RefusalCode, RefusalError, refuse } from "../refusal/refusal-error.js";
 import { confineBounds } from "./confine-profile.js";
@@ -22,11 +24,17 @@ const ROOT_VARIABLE = "CORDON_CONFINE_CGROUP_ROOT";
 const SANDBOX_NAME = "run";
 const WINDOW_BYTES = 1024 * 1024;
 
+/** Whether opening is quick, and makes nothing in the user's directory, as the mount point of a share there would. */
+function isHarmlessToOpen({ backend, shares }: Profile): boolean {
+  return [Backend.LINUX, Backend.OCI].includes(backend) && !shares.some(({ guest }) => isWithin(guest, WORKSPACE_PATH));
+}
+
 /** One profile on one adapter, with no daemon. Disposing of it leaves nothing on the host. */
 export class ConfinedRun implements AsyncDisposable {
   /** The groups of killed runs that the sweep had to leave. */
   leftGroups: LeftGroup[] = [];
   readonly #undo: (() => Promise<void>)[] = [];
+  #ahead: Promise<Enclosure> | undefined;
 
   constructor(readonly profile: Profile) {}
 
@@ -50,10 +58,17 @@ export class ConfinedRun implements AsyncDisposable {
     throw refuse(RefusalCode.REQUEST_INVALID, "there is no such backend; choose another", "backend");
   }
 
-  /** Proves what the profile needs, or refuses it. */
-  async admit(adapter: Adapter): Promise<Capability> {
-    const capability = await adapter.probe(this.profile);
+  /** Proves what the profile needs, or refuses it. If it `willRun`, its sandbox may be built meanwhile, and left empty. */
+  async admit(adapter: Adapter, willRun: boolean): Promise<Capability> {
+    const probing = adapter.probe(this.profile);
+    if (willRun && isHarmlessToOpen(this.profile)) this.#ahead = this.#open(adapter);
+    const capability = await probing;
     admit(capability, this.profile);
+    // The sandbox took the kernel's word for how shares are closed, which the probe has only now tested.
+    if (this.#ahead && Boolean(capability.facts?.shareSocketsClosed) !== landlockKnowsSockets()) {
+      await this.#undo.pop()?.();
+      this.#ahead = undefined;
+    }
     return capability;
   }
 
@@ -63,8 +78,7 @@ export class ConfinedRun implements AsyncDisposable {
 
   /** Runs the command to its end, or until `signal` aborts and kills it. A host failure is thrown. */
   async run(adapter: Adapter, argv: readonly string[], take: OutputTaker, signal: AbortSignal): Promise<Outcome> {
-    const enclosure = await adapter.open(this.profile, SANDBOX_NAME);
-    this.#undo.push(() => enclosure.close());
+    const enclosure = await (this.#ahead ?? this.#open(adapter));
     signal.throwIfAborted();
     signal.addEventListener("abort", () => enclosure.guest.channel.close());
     const command = await Command.hold(enclosure);
@@ -84,5 +98,12 @@ export class ConfinedRun implements AsyncDisposable {
     const failures: unknown[] = [];
     for (const undo of this.#undo.splice(0).reverse()) await undo().catch((error) => failures.push(error));
     if (failures.length > 0) throw failures[0];
+  }
+
+  #open(adapter: Adapter): Promise<Enclosure> {
+    const opening = adapter.open(this.profile, SANDBOX_NAME);
+    const opened = opening.catch(() => undefined);
+    this.#undo.push(async () => (await opened)?.close());
+    return opening;
   }
 }

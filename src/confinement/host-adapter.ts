@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { Backend, Capability } from "../../gen/es/cordon/v1/facts_pb.js";
 import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import type { Hardening } from "../guest/guest.js";
+import { landlockKnowsSockets } from "../host/syscalls.js";
 import { hasErrno } from "../host/tree/errno.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 import type { Adapter, Enclosure, Site } from "./adapter.js";
@@ -68,7 +69,7 @@ export abstract class HostAdapter implements Adapter {
   /** `landlock` is whether to try Landlock at all. Without it, shares are closed as on older kernels. */
   constructor(
     protected readonly site: Site,
-    private landlock = true,
+    private landlock = landlockKnowsSockets(),
   ) {}
 
   /** Throws an `Obstacle` if a program that the adapter needs is missing. */
@@ -82,11 +83,7 @@ export abstract class HostAdapter implements Adapter {
     try {
       const prober = this.prober(findings);
       if (this.site.group instanceof Obstacle) throw this.site.group;
-      await prober.proveSandbox().catch((error) => {
-        if (!this.landlock || !lacksLandlock(error)) throw error;
-        this.landlock = false;
-        return prober.proveSandbox();
-      });
+      await prober.proveSandbox();
       await prober.proveShares(this.landlock, only);
       this.landlock = findings.facts.shareSocketsClosed === true;
     } catch (error) {

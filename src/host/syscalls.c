@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -129,6 +130,13 @@ static int bind_socket(struct span *arguments) {
   return -error;
 }
 
+// Makes a Landlock ruleset that handles Unix sockets, and drops it. The numbers are those of the init's harden.c.
+static int try_landlock(__attribute__((unused)) struct span *arguments) {
+  uint64_t handled = 1 << 16;
+  int ruleset = syscall(444, &handled, sizeof handled, 0);
+  return ruleset < 0 ? -errno : close(ruleset);
+}
+
 static napi_value invoke(napi_env env, napi_callback_info info) {
   napi_value values[MOST_ARGUMENTS], result;
   size_t count = MOST_ARGUMENTS;
@@ -151,7 +159,7 @@ NAPI_MODULE_INIT() {
     system_call *call;
   } calls[] = {
       {"spawn", spawn}, {"reap", reap}, {"socketPair", socket_pair}, {"pipe", make_pipe}, {"sendFds", send_fds},
-      {"lock", lock}, {"memoryFile", memory_file}, {"seal", seal}, {"bindSocket", bind_socket},
+      {"lock", lock}, {"tryLandlock", try_landlock}, {"memoryFile", memory_file}, {"seal", seal}, {"bindSocket", bind_socket},
   };
   for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
     napi_value function;

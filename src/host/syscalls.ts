@@ -2,7 +2,8 @@ import { createRequire } from "node:module";
 import { getSystemErrorName } from "node:util";
 import { packagePath } from "./installation.js";
 
-type CallName = "spawn" | "reap" | "socketPair" | "pipe" | "sendFds" | "lock" | "memoryFile" | "seal" | "bindSocket";
+type CallName =
+  "spawn" | "reap" | "socketPair" | "pipe" | "sendFds" | "lock" | "tryLandlock" | "memoryFile" | "seal" | "bindSocket";
 type Addon = Record<CallName, (...spans: (Uint8Array | Int32Array)[]) => number>;
 
 let addon: Addon | undefined;
@@ -73,4 +74,13 @@ export function sealFile(fd: number): void {
 /** A Unix socket that has its path, and does not listen yet. */
 export function bindSocket(path: string): number {
   return call("bindSocket", packStrings([path]));
+}
+
+/** Whether this kernel's Landlock is on, and has a rule for Unix sockets. */
+export function landlockKnowsSockets(): boolean {
+  try {
+    return call("tryLandlock") === 0;
+  } catch {
+    return false;
+  }
 }

@@ -88,7 +88,7 @@ export class OciAdapter extends HostAdapter {
     };
   }
 
-  /** No request can name the probe's image, since admission takes only a digest. */
+  /** No command runs on the probe's image, since admission takes only a digest. */
   #imageOf({ image }: Profile): { root: string; environment?: Record<string, string>; hold?(): Disposable } {
     if (image === PROBE_IMAGE) return { root: this.#probeRoot };
     const store = new ImageStore(imageDirectory(this.site.imageDir));
