@@ -1,9 +1,11 @@
 import type { ClientHttp2Session, ClientHttp2Stream } from "node:http2";
-import { connect } from "node:net";
+import type { Socket } from "node:net";
 import type { Interceptor, Transport } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { unreachable } from "./cordon-error.js";
-import { type Endpoint, readPem } from "./endpoint.js";
+import { dialer } from "./dialer.js";
+import type { Endpoint } from "./endpoint.js";
+import { neverBlocking } from "./never-blocking.js";
 
 const MIB = 1024 * 1024;
 // The daemon keeps 4 MiB behind what it has sent. All that can be in flight must fit in that, or a reconnect loses bytes.
@@ -21,17 +23,20 @@ export class GrpcChannel extends Http2SessionManager {
   /** Whether a daemon has ever answered here. Until one has, a failure is a wrong address and not worth a retry. */
   reached = false;
   #session: ClientHttp2Session | undefined;
+  #socket: Socket | undefined;
 
-  constructor({ socket, url = "http://localhost", token, caFile, certFile, keyFile }: Endpoint) {
+  constructor(endpoint: Endpoint) {
+    const { socket, url = "http://localhost", token } = endpoint;
+    const dial = dialer(endpoint);
     // A network can go quiet without closing; a Unix socket cannot.
     super(url, socket ? {} : { pingIntervalMs: 10_000, pingTimeoutMs: 10_000 }, {
       settings: { initialWindowSize: STREAM_WINDOW, maxFrameSize: MIB },
       // In megabytes. Node's default of 10 would reset new streams once five readers pause.
       maxSessionMemory: 1024,
-      ca: readPem(caFile, "ca_file"),
-      cert: readPem(certFile, "cert_file"),
-      key: readPem(keyFile, "key_file"),
-      ...(socket && { createConnection: () => connect({ path: socket }) }),
+      createConnection: () => {
+        this.#socket = dial();
+        return neverBlocking(this.#socket);
+      },
     });
     this.place = socket ?? url;
     this.transport = createGrpcTransport({
@@ -51,6 +56,12 @@ export class GrpcChannel extends Http2SessionManager {
 
   #adopt(session: ClientHttp2Session): void {
     this.#session = session;
+    // The session cannot reach the socket behind a stream, and an idle one must not keep the process alive.
+    const socket = this.#socket;
+    session.ref = () => socket?.ref();
+    session.unref = () => socket?.unref();
+    // Its calls are told of a failure, and may all have let go by the time that the session itself is.
+    session.on("error", () => {});
     session.setLocalWindowSize(CONNECTION_WINDOW);
     const silence = setTimeout(
       () => session.destroy(unreachable(`${this.place} accepted the connection and then said nothing`)),

@@ -126,3 +126,16 @@ test("the package exports the Connect definitions and the grpc-js client", async
   const ended = await startProcess(argv, { env: { CORDON_SOCKET: daemon.socket }, cwd: packagePath() }).done;
   expect(ended).toMatchObject({ status: 0, stdout: "b\n", stderr: "" });
 });
+
+test("large transfers in both directions at once do not stall their connection", async () => {
+  await using cordon = new Cordon({ socket: daemon.socket });
+  await using workspace = await cordon.workspace();
+  const content = Buffer.alloc(3_000_000, "x");
+  const roundTrips = async (name) => {
+    for (let round = 0; round < 4; round++) {
+      await workspace.files.write(name, content);
+      expect((await workspace.files.read(name)).equals(content)).toBe(true);
+    }
+  };
+  await Promise.all(["a", "b", "c", "d"].map(roundTrips));
+});

@@ -1,0 +1,21 @@
+import { connect, isIP, type Socket } from "node:net";
+import { type Endpoint, readPem } from "./endpoint.js";
+
+/** Reads the endpoint's certificates now, and gives a way to open a connection to it. */
+export function dialer({ socket, url = "", caFile, certFile, keyFile }: Endpoint): () => Socket {
+  if (socket) return () => connect({ path: socket });
+  const { protocol, hostname, port } = new URL(url);
+  const host = hostname.replace(/^\[(.*)]$/, "$1");
+  if (protocol === "http:") return () => connect({ host, port: Number(port || 80), noDelay: true });
+  const options = {
+    host,
+    port: Number(port || 443),
+    servername: isIP(host) ? undefined : host,
+    ALPNProtocols: ["h2"],
+    ca: readPem(caFile, "ca_file"),
+    cert: readPem(certFile, "cert_file"),
+    key: readPem(keyFile, "key_file"),
+  };
+  // Loaded here, so that a caller on a Unix socket does not pay for it.
+  return () => process.getBuiltinModule("node:tls").connect(options).setNoDelay();
+}
