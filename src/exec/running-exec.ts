@@ -121,7 +121,8 @@ export class RunningExec implements Occupant {
     if (!stdin) input.end();
     const env = terminal ? { TERM: "xterm-256color", ...request.env } : request.env;
     await command.release({ argv: request.argv, env, cwd: request.cwd }, place.bounds);
-    this.#record.pid = await command.process.held;
+    // A process that is killed in its first moment may never have told its pid.
+    this.#record.pid = await command.process.held.catch(() => 0);
     this.#starting.resolve(input);
     return command;
   }

@@ -166,4 +166,4 @@ export class GuestProcess implements Peer {
 }
 
 // Made once, because every exit passes it along and few ever use it.
-const killedAtGate = new Error("the command's process was killed before it started");
+export const killedAtGate = new Error("the command's process was killed before it started");

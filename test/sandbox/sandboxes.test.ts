@@ -134,3 +134,24 @@ test("after a crash a sandbox is gone, and its record says why", async () => {
   expect(after).toMatchObject({ state: SandboxState.STOPPED, refusal: { code: "host.failure" } });
   expect((await refusalFrom(own.workspaces.getWorkspace(observation))).code).toBe("resource.not-found");
 });
+
+test("an exec that a neighbour kills or stops as it starts has an outcome, and is no host failure", async () => {
+  for (const signal of ["KILL", "STOP"]) {
+    const { sandbox } = await busySandbox(`touch ready; while :; do kill -${signal} -1; done 2>/dev/null`, {
+      timeoutMs: 20_000n,
+    });
+    for (let round = 0; round < 4; round++) {
+      expect((await runIn(daemon, { sandbox }, ["sleep", "60"], { timeoutMs: 100n })).signal).toBe(9);
+    }
+    await sandboxes.shutdownSandbox({ sandbox, graceMs: 0 });
+  }
+});
+
+test("a fork that the sandbox's limit refuses is not blamed on the exec's own", async () => {
+  const { sandbox } = await sandboxes.createSandbox({ processes: 16 });
+  const flood = "for i in $(seq 20); do sleep 60 & done";
+  const said = async () => (await runIn(daemon, { sandbox }, flood, { processes: 12 })).record.refusal?.message;
+  expect(await said()).toContain("with 12 allowed");
+  expect((await said()) ?? "").not.toContain("with 12 allowed");
+  await sandboxes.shutdownSandbox({ sandbox, graceMs: 0 });
+});

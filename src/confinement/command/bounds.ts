@@ -40,6 +40,10 @@ export function memoryHit(
 
 export function processesHit(counters: Counters, { processes }: GroupLimits, { cures }: Bounds): Refusal | undefined {
   if (!counters.refusedForks) return undefined;
-  const message = `was refused a process or thread, with ${processes} allowed; ${cures?.processes ?? "raise --processes"}`;
+  // On cgroup v1 a refusal by a limit further up is counted here too.
+  const reached = processes !== undefined && (counters.peakProcesses ?? processes) >= processes;
+  const message = reached
+    ? `was refused a process or thread, with ${processes} allowed; ${cures?.processes ?? "raise --processes"}`
+    : "was refused a process or thread, as its sandbox or the host had none left; end some, or raise the sandbox's --processes";
   return refusal(RefusalCode.EXEC_PROCESS_LIMIT, message, "processes");
 }

@@ -3,7 +3,7 @@ import { posix } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { type Exit, ExitSchema, Signal, type Usage } from "../../../gen/es/cordon/v1/command_pb.js";
 import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
-import type { GuestProcess, Program, SpawnOptions } from "../../guest/guest-process.js";
+import { type GuestProcess, killedAtGate, type Program, type SpawnOptions } from "../../guest/guest-process.js";
 import { deferred, settlesWithin } from "../../host/deferred.js";
 import { RefusalError, refusalOf } from "../../refusal/refusal-error.js";
 import type { Enclosure } from "../adapter.js";
@@ -103,6 +103,8 @@ export class Command {
       else await this.enclosure.guest.system().then(openGate);
       await this.process.started;
     } catch (error) {
+      // A neighbour's `kill -1` or the kernel's memory kill got to it first. As in a shell, that signal is its outcome.
+      if (error === killedAtGate && !openGate && !this.#killing) return;
       this.kill();
       const { refusal } = await this.ended;
       throw this.#reason && refusal ? new RefusalError(refusal) : startRefusal(error, program);
