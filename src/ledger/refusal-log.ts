@@ -29,6 +29,11 @@ export class RefusalLog {
     private readonly log: Logger,
   ) {}
 
+  /** Whether the caller's next refusal is past its rate. */
+  isFlooding(caller: Caller): boolean {
+    return this.#budget(caller).tokens < 1;
+  }
+
   /** Joins the current transaction. */
   append(origin: Origin, rpc: string, refusal: Refusal, resource = ""): void {
     if (this.#seen.has(refusal)) return;

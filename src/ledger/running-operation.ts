@@ -97,7 +97,9 @@ export class RunningOperation<Output extends DescMessage = DescMessage> implemen
         write?.();
         if (this.#isOver) return;
         if (told.retriable) this.books.table.remove(this.caller, this.operationId);
-        else this.books.table.put(this.caller, { record });
+        // A row is kept for a day whatever the limits say, so a flood that was never accepted gets none.
+        else if (record.resource || !this.books.refusals.isFlooding(this.caller))
+          this.books.table.put(this.caller, { record });
         this.books.refusals.append(this, record.kind, told, record.resource);
       });
     } finally {

@@ -122,3 +122,20 @@ test("a flood of refusals is counted instead of logged, and costs another caller
   const others = host.plane.events.page({ name: "other" }, { cursor: "", limit: 0 }).events;
   expect(others).toMatchObject([{ kind: "request.refused" }]);
 });
+
+test("a flood of requests that are refused before they are accepted does not grow the ledger", async () => {
+  using host = new TestPlane({ refusalEventsPerSecond: 1 });
+  const { ledger } = host.plane;
+  const refuseUnder = (id, accept = false) => {
+    const work = (operation) => {
+      if (accept) operation.accept("ex_1");
+      throw refuse(RefusalCode.RESOURCE_NOT_FOUND, "no");
+    };
+    return expect(ledger.start(call(id), work, () => {})).rejects.toThrow("resource.not-found");
+  };
+  const ids = Array.from({ length: 500 }, (_, index) => `flood-${index}`);
+  for (const id of ids) await refuseUnder(id);
+  await refuseUnder("accepted", true);
+  expect(ids.filter((id) => ledger.has(operator, id)).length).toBeLessThan(50);
+  expect([ledger.has(operator, ids[0]), ledger.has(operator, "accepted")]).toEqual([true, true]);
+});
