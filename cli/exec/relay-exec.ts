@@ -25,7 +25,13 @@ export async function relayExec(
   const limit = request.outputBytes === undefined ? undefined : Number(request.outputBytes);
   const sink: OutputSink = json ? new JsonSink(context.stdout, "exec", limit) : new LiveSink(context);
   using ending = new Ending();
-  const outcome = await relay(connection, request, context, sink, ending);
+  let outcome: Outcome;
+  try {
+    outcome = await relay(connection, request, context, sink, ending);
+  } catch (error) {
+    if (error instanceof Interrupted) return error.status;
+    throw error;
+  }
   await sink.finish(outcome.observation);
   // Killed for ignoring a closed pipe, it reports as one that SIGPIPE ended, which shells keep quiet about.
   return ending.pipeClosed && outcome.signal && !outcome.bound ? CLOSED_PIPE_STATUS : outcome.status;
@@ -44,10 +50,10 @@ async function relay(
   const onDenial = request.tty ? undefined : (denial: Refusal): void => void sink.deny?.(denial);
   let terminal: Terminal | undefined;
   try {
-    for await (const event of streamExec(connection, request, { input, onDenial })) {
+    for await (const event of streamExec(connection, request, { input, onDenial, signal: ending.withdrawn })) {
       if (event.type === "exit") return event;
       if (event.type === "started") {
-        ending.started(event.exec);
+        ending.exec = event.exec;
         terminal = terminals && new terminals.Terminal(context, event.exec, { drives: true });
         continue;
       }
@@ -68,15 +74,11 @@ class Ending implements Disposable {
   pipeClosed = false;
   #interrupts = 0;
   readonly #listening = onInterrupt((signal) => this.#interrupt(signal));
-  readonly #exec: Promise<ExecHandle>;
+  readonly #withdrawal = new AbortController();
+  /** Aborted by a signal that comes before the command has started. */
+  readonly withdrawn = this.#withdrawal.signal;
   #lastWait: NodeJS.Timeout | undefined;
-  started: (exec: ExecHandle) => void = () => {};
-
-  constructor() {
-    this.#exec = new Promise((resolve) => {
-      this.started = resolve;
-    });
-  }
+  exec: ExecHandle | undefined;
 
   closePipe(): void {
     if (!this.pipeClosed) this.#send("pipe", CLOSED_PIPE_GRACE_MS);
@@ -89,6 +91,7 @@ class Ending implements Disposable {
   }
 
   #interrupt(signal: Interrupt): void {
+    if (!this.exec) this.#withdrawal.abort(new Interrupted(signal));
     const first = this.#interrupts++ === 0;
     this.#send(first ? signal : "kill", INTERRUPT_GRACE_MS);
     // The exit may never get through: the daemon can be gone, or stdout's reader stopped.
@@ -100,6 +103,6 @@ class Ending implements Disposable {
 
   #send(signal: SignalName, graceMs: number): void {
     // Whatever keeps a signal from the daemon also ends the command's stream, and is reported from there.
-    this.#exec.then((exec) => exec.signal(signal, { graceMs })).catch(() => {});
+    this.exec?.signal(signal, { graceMs }).catch(() => {});
   }
 }

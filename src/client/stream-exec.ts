@@ -1,10 +1,19 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { type Exec, type ExecEvent, ExecRequestSchema, ExecService } from "../../gen/es/cordon/v1/exec_pb.js";
+import {
+  type Exec,
+  type ExecEvent,
+  type ExecRequest,
+  ExecRequestSchema,
+  ExecService,
+} from "../../gen/es/cordon/v1/exec_pb.js";
+import { OperationService, OperationState } from "../../gen/es/cordon/v1/operation_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
+import { Backoff } from "./backoff.js";
 import { type CallOptions, type Connection, withOperationId } from "./connection.js";
 import { badReply } from "./cordon-error.js";
-import { ExecHandle } from "./exec-handle.js";
+import { ExecHandle, observed } from "./exec-handle.js";
 import type { InputSource } from "./exec-input.js";
 import { OutputCursor, type OutputEvent } from "./output-cursor.js";
 
@@ -27,7 +36,7 @@ const KILL_WAIT_MS = 1000;
 
 /**
  * Runs a command and yields every byte of its output, at the reader's pace and across lost connections.
- * Leaving the loop early, or aborting, kills the command.
+ * Leaving the loop early, or aborting, kills the command, or withdraws one that has not yet had its turn.
  */
 export async function* streamExec(
   connection: Connection,
@@ -53,32 +62,27 @@ export async function* streamExec(
   let killing: Promise<void> | undefined;
   // Whatever stops the kill has already been, or is about to be, thrown to the reader.
   const kill = (): Promise<void> | undefined => {
-    if (exec && !ended) {
-      killing ??= Promise.race([exec.signal("kill").catch(() => {}), sleep(KILL_WAIT_MS, undefined, { ref: false })]);
-    }
+    if (ended || !(exec || signal?.aborted)) return killing;
+    killing ??= Promise.race([
+      (exec ? exec.signal("kill") : killIfAccepted(connection, request)).catch(() => {}),
+      sleep(KILL_WAIT_MS, undefined, { ref: false }),
+    ]);
     return killing;
   };
-  const starting = events.next().then(({ value }) => {
-    if (value?.event.case !== "started") throw badReply("the command's stream did not begin with its start");
-    exec = new ExecHandle(connection, value.event.value.id);
-    return { type: "started", exec, observation: value.event.value } as const;
-  });
-
-  // The call outlives an early abort, because only its first answer says what to kill.
-  let abort = (): void => {};
-  const aborted = new Promise<never>((_, reject) => {
-    abort = () => {
-      reject(signal?.reason);
-      const cancel = (): void => stop.abort(signal?.reason);
-      void starting.then(kill).then(cancel, cancel);
-    };
-  });
+  const abort = (): void => {
+    // A command that still waits for its turn is withdrawn by the end of its call.
+    stop.abort(signal?.reason);
+    void kill();
+  };
   signal?.addEventListener("abort", abort);
 
   try {
-    const started = await Promise.race([starting, aborted]);
-    if (input) started.exec.stdin.feed(input, calls).catch((error) => stop.abort(error));
-    yield started;
+    const { value: first } = await events.next();
+    signal?.throwIfAborted();
+    if (first?.event.case !== "started") throw badReply("the command's stream did not begin with its start");
+    exec = new ExecHandle(connection, first.event.value.id);
+    if (input) exec.stdin.feed(input, calls).catch((error) => stop.abort(error));
+    yield { type: "started", exec, observation: first.event.value };
     for await (const message of events) {
       signal?.throwIfAborted();
       ended = message.event.case === "exit";
@@ -90,9 +94,22 @@ export async function* streamExec(
     throw badReply("the output ended before the command did");
   } finally {
     signal?.removeEventListener("abort", abort);
-    if (exec || !signal?.aborted) {
-      await kill();
-      stop.abort();
-    }
+    await kill();
+    stop.abort();
+  }
+}
+
+/** For a call that was cancelled before its first answer. The ledger knows whether it came too late. */
+async function killIfAccepted(connection: Connection, { operationId, argv }: ExecRequest): Promise<void> {
+  for (const backoff = new Backoff(Number.POSITIVE_INFINITY); ; await backoff.pause()) {
+    const { state, resource } = observed(
+      await connection.call(OperationService.method.getOperation, { operation: operationId }),
+    );
+    if (state !== OperationState.RUNNING) return;
+    if (!resource) continue;
+    const exec = new ExecHandle(connection, resource);
+    // An id that was used twice leads to another request's command.
+    if (isDeepStrictEqual((await exec.show()).argv, argv)) await exec.signal("kill");
+    return;
   }
 }

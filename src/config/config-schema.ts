@@ -57,6 +57,7 @@ export function configSchema(directory: string): z.ZodType<Config> {
     maxRunningExecs: count(1),
     maxQueuedExecs: count(0),
     maxSandboxes: count(0),
+    maxTransfers: count(1),
     diskReserveBytes: size(MIB),
     maxRequestBytes: size(4 * MIB, 64 * MIB),
     stopGraceMs: count(0, MOST_WAIT_MS),

@@ -7,7 +7,7 @@ import type { Command, Outcome } from "../confinement/command/command.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import type { RunningOperation } from "../ledger/running-operation.js";
 import type { Machine } from "../machine/machine.js";
-import { RefusalCode, RefusalError, refusal, refusalOf } from "../refusal/refusal-error.js";
+import { RefusalCode, RefusalError, refusal, refusalOf, refuse } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
 import { checkRequest } from "./check-request.js";
 import { ExecQueue } from "./exec-queue.js";
@@ -18,16 +18,23 @@ import { type Manner, RunningExec } from "./running-exec.js";
 
 const DEFAULT_RECORD_BYTES = 1024 * 1024;
 
+const WITHDRAWN = "its caller left before its turn; send it again";
+
+/** Retriable, so that a caller who only lost the connection keeps the operation id. */
+const withdrawn = (): RefusalError => refuse(RefusalCode.EXEC_CAPACITY, WITHDRAWN);
+
 export interface ExecCall {
   caller: Caller;
   method: DescMethod;
   request: ExecRequest;
-  /** Only gives up a wait in the queue. Once accepted, an exec belongs to the daemon. */
+  /** Withdraws an exec that is not yet accepted. From then on, it belongs to the daemon. */
   signal: AbortSignal;
 }
 
 /** Starts execs, and records how they end. */
 export class Execs {
+  /** Names the disk as the bound of a command that failed on this workspace, if it was. */
+  diskLimitHit: (workspace: string, sinceMs: number) => Promise<Refusal | undefined> = async () => undefined;
   readonly table: ExecTable;
   readonly recent = new RecentOutput();
   readonly queue: ExecQueue;
@@ -58,14 +65,20 @@ export class Execs {
 
   /** Resolves with the exec's id once its program runs. A retry of the same operation gets the same exec. */
   start(call: ExecCall, manner: Manner): Promise<string> {
-    return this.plane.ledger.start(
-      call,
-      (operation) => this.#begin(operation, call, manner),
-      async (id) => {
-        await this.#running.get(id)?.started;
-        return id;
-      },
-    );
+    return this.plane.ledger
+      .start(
+        call,
+        (operation) => this.#begin(operation, call, manner),
+        async (id) => {
+          await this.#running.get(id)?.started;
+          return id;
+        },
+      )
+      .catch((error) => {
+        // This is a retry, and the attempt that it waited for has lost its connection.
+        if (refusalOf(error).message === WITHDRAWN && !call.signal.aborted) return this.start(call, manner);
+        throw error;
+      });
   }
 
   /** The exec, while it or anything that it left behind runs. */
@@ -123,7 +136,9 @@ export class Execs {
     const ceilings = ceilingsOf(this.plane.settings, caller);
     if (ceilings) this.recent.checkRoom(caller, ceilings.bufferedBytes);
     const recordBytes = underCeiling("output_bytes", request.outputBytes, ceilings?.outputBytes, DEFAULT_RECORD_BYTES);
-    await this.queue.enter(caller, signal, ceilings);
+    await this.queue.enter(caller, signal, ceilings).catch((error) => {
+      throw signal.aborted ? withdrawn() : error;
+    });
     const exec = new RunningExec(caller, request, manner, operation.operationId, recordBytes);
     let place: Place | undefined;
     const leave = (): void => {
@@ -140,6 +155,7 @@ export class Execs {
         ceilings,
       );
       if (this.#stopped) throw this.#stopped;
+      if (signal.aborted) throw withdrawn();
       exec.assign(place);
       this.#accept(operation, exec);
     } catch (error) {
@@ -158,6 +174,10 @@ export class Execs {
       throw error;
     }
     void command.ended.then(async (outcome) => {
+      if (outcome.exit?.status.case === "code" && outcome.exit.status.value !== 0 && !outcome.refusal) {
+        const startedAt = Date.now() - (outcome.usage.wallMs ?? 0);
+        outcome.refusal = await this.diskLimitHit(exec.record.workspace, startedAt).catch(() => undefined);
+      }
       leave();
       this.#finish(operation, exec, outcome);
       await command.vacated;

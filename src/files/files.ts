@@ -42,6 +42,7 @@ const rpc = FileService.method;
 
 /** The file calls. */
 export class Files {
+  readonly #transfers = new Set<Disposable>();
   /** Gives the id of a sandbox's workspace, or refuses. */
   workspaceOf: (caller: Caller, sandbox: string) => string = (_caller, sandbox) => {
     throw refuse(RefusalCode.RESOURCE_NOT_FOUND, `there is no sandbox ${JSON.stringify(sandbox)}`, "sandbox");
@@ -56,6 +57,7 @@ export class Files {
   /** The content is part of the request, so the ledger's row follows the staging, and precedes all that can be seen. */
   async put(caller: Caller, requests: AsyncIterable<PutFileRequest>): Promise<Written> {
     const { ledger } = this.plane;
+    using _turn = this.#transfer();
     const stream = await UploadStream.open(requests);
     const { start } = stream;
     const call = () => ({ caller, method: rpc.putFile, request: stream.summary(), operationId: start.operationId });
@@ -91,10 +93,14 @@ export class Files {
   /** A caller that stalls or leaves never resumes this, so the files are let go from the side. */
   async *get(caller: Caller, request: GetFileRequest, left: AbortSignal): AsyncGenerator<TreePart> {
     left.throwIfAborted();
+    using turn = this.#transfer();
     using use = this.#use(caller, request);
     const parts = download(use, request);
     const letGo = (): void => {
-      const release = (): void => use[Symbol.dispose]();
+      const release = (): void => {
+        use[Symbol.dispose]();
+        turn[Symbol.dispose]();
+      };
       parts.return(undefined).then(release, release);
     };
     for (const signal of [left, use.signal]) signal.addEventListener("abort", letGo);
@@ -138,18 +144,31 @@ export class Files {
       if (place.name === ".") {
         throw place.refusal(RefusalCode.REQUEST_INVALID, "is the workspace or ends in `..`; name something in it");
       }
-      operation.accept(use.id);
+      this.plane.store.clearing(() => operation.accept(use.id));
       // The last hold on a removed file frees its blocks, which would be done here on the event loop.
       place.existing().close();
       if (request.recursive) await removeEntry(place.parent, place.name);
       else if (!(await removeLeaf(place.parent.unlock(Access.write).at(place.name)))) {
         throw place.refusal(RefusalCode.FILE_WRONG_KIND, "is a directory that is not empty; pass --recursive");
       }
-      return operation.complete(use.id, () => {
-        this.plane.events.append(operation, event("file.removed", use.id, place.path));
-        return { workspace: use.id, observation };
-      });
+      return this.plane.store.clearing(() =>
+        operation.complete(use.id, () => {
+          this.plane.events.append(operation, event("file.removed", use.id, place.path));
+          return { workspace: use.id, observation };
+        }),
+      );
     });
+  }
+
+  /** Each streamed transfer holds buffers and descriptors for as long as its caller likes. Disposal may be repeated. */
+  #transfer(): Disposable {
+    const { maxTransfers } = this.plane.settings;
+    if (this.#transfers.size >= maxTransfers) {
+      throw refuse(RefusalCode.FILE_CAPACITY, `${maxTransfers} transfers are under way; retry when some have ended`);
+    }
+    const turn: Disposable = { [Symbol.dispose]: () => void this.#transfers.delete(turn) };
+    this.#transfers.add(turn);
+    return turn;
   }
 
   #use(caller: Caller, { workspace, sandbox }: Target): WorkspaceUse {

@@ -20,6 +20,8 @@ export interface Settings {
   maxQueuedExecs: number;
   /** Lasting sandboxes at once. */
   maxSandboxes: number;
+  /** Streamed uploads and downloads at once. One more is `file.capacity`. */
+  maxTransfers: number;
   /** Space that is set aside for the store, and given up when the disk fills. */
   diskReserveBytes: number;
   /** The largest request message. */
@@ -77,6 +79,7 @@ export const defaultSettings: Readonly<Settings> = {
   maxRunningExecs: 256,
   maxQueuedExecs: 1024,
   maxSandboxes: 1024,
+  maxTransfers: 1024,
   diskReserveBytes: 32 * MIB,
   maxRequestBytes: 4 * MIB,
   stopGraceMs: 10_000,

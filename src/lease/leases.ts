@@ -105,9 +105,11 @@ export class Leases {
     const next = this.#next();
     if (!next) return;
     const delay = Math.min(SAVE_INTERVAL_MS, Math.max(atLeastMs, Math.ceil(next.deadline - this.#now())));
-    this.#cancel = this.clock.after(delay, () =>
-      this.#schedule(this.#attempt(() => this.#expireNext()) ? 0 : RETRY_MS),
-    );
+    const expire = (): boolean => this.#attempt(() => this.#expireNext());
+    this.#cancel = this.clock.after(delay, () => {
+      const isDue = next.deadline <= this.#now();
+      this.#schedule((isDue ? this.store.clearing(expire) : expire()) ? 0 : RETRY_MS);
+    });
   }
 
   #expireNext(): void {

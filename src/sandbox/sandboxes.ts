@@ -74,7 +74,7 @@ export class Sandboxes implements Places {
       for (const { caller, record, columns } of this.#records.table.inState(state)) {
         const origin = { caller, operationId: String(columns.operation) };
         if (record.ownsWorkspace) await this.workspaces.destroyOwned(origin, record.workspace);
-        this.#records.stopped(origin, record.id, undefined, reason);
+        this.plane.store.clearing(() => this.#records.stopped(origin, record.id, undefined, reason));
       }
     }
   }

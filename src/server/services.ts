@@ -44,7 +44,7 @@ export class Services {
   ) {
     this.storage = new WorkspaceStorage(stateDir, plane.settings.diskReserveBytes);
     this.storage.disk.onError = (err) => plane.log.error({ err }, "cannot watch the disk");
-    plane.store.makeRoom = () => this.storage.disk.makeRoom();
+    plane.store.makeRoom = (clearing) => this.storage.disk.makeRoom(clearing);
     this.workspaces = new Workspaces(plane, this.storage);
     this.files = new Files(plane, this.workspaces, this.storage);
     this.machine = new Machine(stateDir, () => this.storage.probe(), plane.settings);
@@ -63,6 +63,7 @@ export class Services {
     this.sampler = new Sampler(this);
     this.files.workspaceOf = (caller, id) => this.sandboxes.get(caller, id).workspace;
     this.storage.disk.running = () => [...this.execs.running(), ...this.plans.running()];
+    this.execs.diskLimitHit = (workspace, sinceMs) => this.storage.diskLimitHit(workspace, sinceMs);
     plane.ledger.admit = (method) => this.#admit(method);
   }
 
@@ -70,12 +71,15 @@ export class Services {
   async start(): Promise<void> {
     // First, so that nothing of the last daemon's still writes to what is recovered next.
     await this.machine.start();
-    this.plane.ledger.recover();
-    this.execs.recover();
+    // Only a daemon that starts can be asked to free space.
+    this.plane.store.clearing(() => {
+      this.plane.ledger.recover();
+      this.execs.recover();
+    });
     await this.workspaces.recover();
     await this.sandboxes.recover();
     await this.plans.start();
-    this.plane.start();
+    this.plane.store.clearing(() => this.plane.start());
   }
 
   /** Refuses new work, and ends what still runs when `graceOver` resolves. Calls are served all the while. */

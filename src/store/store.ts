@@ -9,7 +9,8 @@ export type SqlValue = string | number | bigint | Uint8Array | null;
 /** The daemon's SQLite database. Every call is synchronous, and a commit is on the disk when it returns. */
 export class Store {
   /** Called when the disk is full. Returns whether it made room, in which case the transaction is tried again. */
-  makeRoom: () => boolean = () => false;
+  makeRoom: (clearing: boolean) => boolean = () => false;
+  #clearing = false;
   readonly #database: Database.Database;
   readonly #statements = new Map<string, Database.Statement<SqlValue[]>>();
   #afterCommit: (() => void)[] = [];
@@ -47,6 +48,17 @@ export class Store {
     return result;
   }
 
+  /** For commits on the way to freeing disk space. They alone get the last of the room that `makeRoom` can make. */
+  clearing<Result>(commit: () => Result): Result {
+    const before = this.#clearing;
+    this.#clearing = true;
+    try {
+      return commit();
+    } finally {
+      this.#clearing = before;
+    }
+  }
+
   /** Runs `effect` once the current transaction is durable, and never if that is rolled back. */
   afterCommit(effect: () => void): void {
     if (this.#database.inTransaction) this.#afterCommit.push(effect);
@@ -77,7 +89,7 @@ export class Store {
       if (this.#database.inTransaction) this.#prepare("ROLLBACK").run();
       if (!isFull(error)) throw error;
       if (mayRewind && this.#rewindLog()) return this.#commit(write, false);
-      if (this.makeRoom()) return this.#commit(write);
+      if (this.makeRoom(this.#clearing)) return this.#commit(write);
       throw refuse(RefusalCode.HOST_DISK_LOW, "the state directory's filesystem is full; free some space there");
     }
   }

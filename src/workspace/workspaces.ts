@@ -124,12 +124,13 @@ export class Workspaces {
         const message = "an exec, sandbox or transfer is using it; wait for that to end, or pass --force";
         throw refuse(RefusalCode.WORKSPACE_BUSY, message, "workspace");
       }
-      operation.accept(record.id, () => this.#markDestroying(operation, record));
+      this.plane.store.clearing(() => operation.accept(record.id, () => this.#markDestroying(operation, record)));
       await this.#removeFiles(record.id, destroyed(record.id));
-      return operation.complete(record.id, () => {
+      const forget = (): Answer => {
         this.#forget(operation, record.id);
         return answer({ ...record, state: WorkspaceState.DESTROYED });
-      });
+      };
+      return this.plane.store.clearing(() => operation.complete(record.id, forget));
     });
   }
 
@@ -162,7 +163,8 @@ export class Workspaces {
     const record = this.#table.find(origin.caller, id);
     // A removal that is under way may be waiting for this very sandbox.
     if (!record || this.#removals.has(id)) return;
-    this.plane.store.transaction(() => this.#markDestroying(origin, record));
+    const { store } = this.plane;
+    store.clearing(() => store.transaction(() => this.#markDestroying(origin, record)));
     await this.#discard(origin, id);
   }
 

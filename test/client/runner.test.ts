@@ -61,16 +61,16 @@ test("leaving the loop kills the command", async () => {
   await expect.poll(running, PATIENTLY).toEqual([]);
 });
 
-test("aborting kills the command, even before its start is known", async () => {
+test("aborting leaves no command running, whenever it comes", async () => {
   const reason = new Error("enough");
-  for (const moment of ["early", "late"]) {
+  for (const delayMs of [0, 1, 2, 3, 5, 8, "started"]) {
     const stop = new AbortController();
-    const result = box.agent.exec("sleep", ["600"], { signal: stop.signal, labels: { moment } });
-    if (moment === "late") await expect.poll(running, PATIENTLY).toHaveLength(1);
+    const result = box.agent.exec("sleep", ["600"], { signal: stop.signal });
+    if (delayMs === "started") await expect.poll(running, PATIENTLY).toHaveLength(1);
+    else await new Promise((resolve) => setTimeout(resolve, delayMs));
     stop.abort(reason);
     await expect(result).rejects.toBe(reason);
-    const exit = async () => (await daemon.execs.listExecs({ labels: { moment } })).execs[0]?.exit?.status;
-    await expect.poll(exit, PATIENTLY).toEqual({ case: "signal", value: 9 });
+    await expect.poll(running, PATIENTLY).toEqual([]);
   }
 });
 

@@ -33,3 +33,19 @@ test.skipIf(!canMount)("uploads and forks stop short of a full disk, and a full 
     .poll(() => files.write("small", "x", { operationId: "again" }), { timeout: 30_000 })
     .toMatchObject({ size: 1 });
 });
+
+test.skipIf(!canMount)(
+  "a command that fills the disk between two looks is told so, and its neighbour is not",
+  async () => {
+    await using disk = await smallFilesystem(16, "tmpfs");
+    await using daemon = await startDaemon({ stateDir: join(disk.path, "state") });
+    await using cordon = new Cordon({ socket: daemon.socket });
+    const [writer, neighbour] = [await cordon.workspace(), await cordon.workspace()];
+    const failing = await neighbour.session("sh", ["-c", "echo a line > log; read go; exit 3"]);
+
+    const { observation } = await writer.exec("dd", ["if=/dev/zero", "of=big", "bs=32M", "count=1"]);
+    expect(observation.refusal?.code).toBe("exec.disk-limit");
+    await failing.stdin.end();
+    expect(await failing.wait()).toMatchObject({ exitCode: 3, bound: undefined });
+  },
+);

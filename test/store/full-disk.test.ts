@@ -15,6 +15,7 @@ test.skipIf(!canMount).each(["ext4", "tmpfs"])(
     await using daemon = await startDaemon({ stateDir });
     const { workspace } = await daemon.workspaces.createWorkspace({});
     const { workspace: doomed } = await daemon.workspaces.createWorkspace({});
+    const { workspace: last } = await daemon.workspaces.createWorkspace({});
     await expect.poll(() => readdirSync(stateDir), LONG).toContain("disk.reserve");
     disk.fill();
 
@@ -35,6 +36,10 @@ test.skipIf(!canMount).each(["ext4", "tmpfs"])(
     expect(acknowledged).toBeGreaterThan(3_600_010n);
     const storedTtl = async () => (await daemon.workspaces.getWorkspace({ workspace })).observation?.lease?.ttlMs;
     expect(await storedTtl()).toBe(acknowledged);
+
+    // The way out stays open.
+    disk.fill();
+    await daemon.workspaces.destroyWorkspace({ workspace: last });
 
     disk.unfill();
     expect((await create()).workspace).not.toBe("");

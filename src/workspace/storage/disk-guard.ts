@@ -13,7 +13,7 @@ const LARGEST_SHARE = 1 / 16;
 /** Execs are sampled from this far above the low mark, so that the first look below it has something to compare with. */
 const NEAR_BYTES = 1024 * MIB;
 /** A few lines in a log do not count as writing. */
-const WRITING_BYTES = 256 * 1024;
+export const WRITING_BYTES = 256 * 1024;
 const FASTEST_BYTES_PER_MS = 4 * MIB;
 const SHORTEST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 1000;
@@ -29,6 +29,11 @@ export function diskLow(): RefusalError {
     RefusalCode.HOST_DISK_LOW,
     "the state directory's filesystem is nearly full; destroy workspaces, remove files or free other space there",
   );
+}
+
+export function diskLimit(): Refusal {
+  const message = "it was writing while the daemon's disk ran low; free space there, or give the workspace a quota";
+  return refusal(RefusalCode.EXEC_DISK_LIMIT, message);
 }
 
 /** Keeps the state directory's filesystem from filling, and the store writable if it does. */
@@ -52,14 +57,19 @@ export class DiskGuard {
     this.#device = statSync(stateDirectory).dev;
   }
 
-  /** Call before taking work that needs room. It costs one system call. */
+  /** It costs one system call. */
+  get isLow(): boolean {
+    return this.#headroom() < 0;
+  }
+
+  /** Call before taking work that needs room. */
   admit(): void {
-    if (this.#headroom() < 0) throw diskLow();
+    if (this.isLow) throw diskLow();
   }
 
   /** For the store, when it finds the disk full. Says whether any room was freed. */
-  makeRoom(): boolean {
-    return this.#reserve.givePart();
+  makeRoom(clearing: boolean): boolean {
+    return this.#reserve.givePart(clearing);
   }
 
   start(): void {
@@ -108,8 +118,7 @@ export class DiskGuard {
     }
     for (const [exec, sample] of now) {
       if (writtenSince(this.#before.get(exec), sample) < WRITING_BYTES) continue;
-      const message = "it was writing while the daemon's disk ran low; free space there, or give the workspace a quota";
-      exec.end(refusal(RefusalCode.EXEC_DISK_LIMIT, message));
+      exec.end(diskLimit());
     }
     return headroom;
   }

@@ -3,6 +3,8 @@ import { allocate } from "../../host/file-space.js";
 
 /** It is given up a part at a time, because a command that still writes takes whatever is freed. */
 const PARTS = 4;
+/** The last part goes in steps of about one commit. */
+const LAST_STEP_BYTES = 64 * 1024;
 
 /** A file that holds room for the store. */
 export class DiskReserve {
@@ -29,10 +31,11 @@ export class DiskReserve {
     }
   }
 
-  /** Says whether anything was left to give. */
-  givePart(): boolean {
-    if (this.#held === 0) return false;
-    this.#held = Math.max(this.#held - Math.max(Math.ceil(this.bytes / PARTS), 4096), 0);
+  /** Says whether anything was left to give. The last part is kept for `clearing`, so that a full disk has a way out. */
+  givePart(clearing: boolean): boolean {
+    const part = Math.max(Math.ceil(this.bytes / PARTS), 4096);
+    if (this.#held <= (clearing ? 0 : part)) return false;
+    this.#held = this.#held > part ? Math.max(this.#held - part, part) : Math.max(this.#held - LAST_STEP_BYTES, 0);
     truncateSync(this.path, this.#held);
     return true;
   }

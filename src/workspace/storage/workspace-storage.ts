@@ -3,6 +3,7 @@ import { existsSync, mkdirSync } from "node:fs";
 import { readdir, rename } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import type { Miss } from "../../../gen/es/cordon/v1/facts_pb.js";
+import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
 import type { Storage } from "../../../gen/es/cordon/v1/workspace_pb.js";
 import { sandboxIdentity } from "../../host/sandbox-identity.js";
 import { hasErrno } from "../../host/tree/errno.js";
@@ -12,13 +13,17 @@ import { removeTree } from "../../host/tree/remove-tree.js";
 import { StagedTree } from "../../host/tree/staged-tree.js";
 import { walkTree } from "../../host/tree/walk-tree.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
-import { DiskGuard, diskLow } from "./disk-guard.js";
+import { DiskGuard, diskLimit, diskLow, WRITING_BYTES } from "./disk-guard.js";
 import { probeQuota } from "./probe-quota.js";
 import { isQuota, WorkspaceDirectory } from "./workspace-directory.js";
 
 /** Marks a directory as ours: one without it is never touched, wherever the state directory was pointed. */
 const SUFFIX = ".cordon";
 const PROBE = "probe-";
+/** The kernel stamps files from a clock that lags by up to a tick. */
+const STAMP_LAG_MS = 10;
+/** The end of an exec waits for the search for what it wrote. */
+const MOST_SEARCH_MS = 1000;
 
 export interface StorageUsage {
   readonly bytes: bigint;
@@ -118,6 +123,25 @@ export class WorkspaceStorage {
       inodes++;
     }
     return { bytes, inodes };
+  }
+
+  /**
+   * The bound that a failed command hit, if the disk is low and the workspace was written to since `sinceMs`. A fast
+   * writer fills a small disk between two of the watcher's looks. Under a quota, a failed write is the quota's doing.
+   */
+  async diskLimitHit(id: string, sinceMs: number): Promise<Refusal | undefined> {
+    if (!this.disk.isLow) return undefined;
+    const { files, volume } = this.open(id);
+    if (volume.exists) return undefined;
+    const deadline = performance.now() + MOST_SEARCH_MS;
+    using top = Pin.trusted(files);
+    let written = 0n;
+    for await (const { pin } of walkTree(top, Access.read)) {
+      if (pin.stats.ctimeMs >= sinceMs - STAMP_LAG_MS) written += pin.stats.blocks * 512n;
+      if (written >= WRITING_BYTES) return diskLimit();
+      if (performance.now() > deadline) break;
+    }
+    return undefined;
   }
 
   async #make(id: string, quota: Storage | undefined, fill?: () => Promise<void>): Promise<void> {

@@ -52,9 +52,11 @@ describe.skipIf(!canMount).each(["ext4", "tmpfs"])("on a small %s", (type) => {
     expect(() => guard.admit()).toThrow("host.disk-low");
     const write = () => sh(disk.path, "head -c 200K /dev/zero > store 2>/dev/null && echo written || true");
     expect(write()).toBe("");
-    expect(guard.makeRoom()).toBe(true);
+    expect(guard.makeRoom(false)).toBe(true);
     expect(write()).toBe("written\n");
-    while (guard.makeRoom());
+    while (guard.makeRoom(false));
+    expect(reserved()).toBeGreaterThan(0);
+    while (guard.makeRoom(true));
     expect(reserved()).toBe(0);
 
     disk.unfill();

@@ -175,6 +175,8 @@ export enum RefusalCode {
   REFUSAL_CODE_FILE_WRONG_KIND = 252,
   /** REFUSAL_CODE_FILE_CHANGED - The file changed while it was being read. */
   REFUSAL_CODE_FILE_CHANGED = 253,
+  /** REFUSAL_CODE_FILE_CAPACITY - As many streamed transfers are under way as are allowed. */
+  REFUSAL_CODE_FILE_CAPACITY = 254,
   /** REFUSAL_CODE_OPERATION_REQUEST_CONFLICT - The operation id was used for another request. */
   REFUSAL_CODE_OPERATION_REQUEST_CONFLICT = 300,
   /** REFUSAL_CODE_OPERATION_OUTCOME_UNKNOWN - A crash hid the result. The work is never run again. */
@@ -469,6 +471,9 @@ export function refusalCodeFromJSON(object: any): RefusalCode {
     case 253:
     case "REFUSAL_CODE_FILE_CHANGED":
       return RefusalCode.REFUSAL_CODE_FILE_CHANGED;
+    case 254:
+    case "REFUSAL_CODE_FILE_CAPACITY":
+      return RefusalCode.REFUSAL_CODE_FILE_CAPACITY;
     case 300:
     case "REFUSAL_CODE_OPERATION_REQUEST_CONFLICT":
       return RefusalCode.REFUSAL_CODE_OPERATION_REQUEST_CONFLICT;
@@ -837,6 +842,8 @@ export function refusalCodeToJSON(object: RefusalCode): string {
       return "REFUSAL_CODE_FILE_WRONG_KIND";
     case RefusalCode.REFUSAL_CODE_FILE_CHANGED:
       return "REFUSAL_CODE_FILE_CHANGED";
+    case RefusalCode.REFUSAL_CODE_FILE_CAPACITY:
+      return "REFUSAL_CODE_FILE_CAPACITY";
     case RefusalCode.REFUSAL_CODE_OPERATION_REQUEST_CONFLICT:
       return "REFUSAL_CODE_OPERATION_REQUEST_CONFLICT";
     case RefusalCode.REFUSAL_CODE_OPERATION_OUTCOME_UNKNOWN:
