@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { chownSync, mkdtempSync } from "node:fs";
-import { connect } from "node:net";
+import { connect, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { DescService } from "@bufbuild/protobuf";
@@ -31,6 +31,8 @@ export interface DaemonOptions {
   socket?: string;
   /** Another copy of the built package, for a user who cannot read the checkout. */
   packageDir?: string;
+  /** Its descriptors from 3 on. */
+  inherited?: (Socket | "ignore")[];
 }
 
 /** The built daemon in a process of its own, with raw gRPC clients that outlive its restarts. */
@@ -106,11 +108,12 @@ export class TestDaemon {
 
   /** Starts it, or starts it again on the same state. */
   async start(): Promise<void> {
-    const { uid, env, args = [], packageDir = packagePath() } = this.options;
+    const { uid, env, args = [], inherited = [], packageDir = packagePath() } = this.options;
     const flags = ["--state-dir", this.stateDir, "--socket", this.socket, ...args];
     const child = spawn(process.execPath, [join(packageDir, "dist/cordon.js"), "serve", ...flags], {
       uid,
       gid: uid,
+      stdio: ["pipe", "pipe", "pipe", ...inherited],
       env: { ...process.env, ...env },
     });
     this.#child = child;
