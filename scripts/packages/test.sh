@@ -10,6 +10,7 @@ need 'has mke2fs' e2fsprogs e2fsprogs e2fsprogs e2fsprogs
 need 'has setpriv' util-linux util-linux util-linux util-linux
 need '/usr/bin/python3 -c "import grpc"' python3-grpcio python3-grpcio python-grpcio python3-grpcio
 need '/usr/bin/python3 -c "import google.protobuf"' python3-protobuf python3-protobuf python-protobuf python3-protobuf
+need 'has ip' iproute2 iproute iproute2 iproute2
 need 'has runc' runc runc runc runc
 need 'has skopeo' skopeo skopeo skopeo skopeo
 need 'has umoci' umoci umoci umoci umoci

@@ -1,4 +1,4 @@
-import { type ChildProcess, spawn } from "node:child_process";
+import { type ChildProcess, type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
 import { chownSync, mkdtempSync } from "node:fs";
 import { connect, type Socket } from "node:net";
@@ -115,7 +115,7 @@ export class TestDaemon {
       gid: uid,
       stdio: ["pipe", "pipe", "pipe", ...inherited],
       env: { ...process.env, ...env },
-    });
+    }) as ChildProcessWithoutNullStreams;
     this.#child = child;
     child.stderr.setEncoding("utf8").on("data", (text) => {
       this.log += text;

@@ -20,15 +20,15 @@ function statusValue(status: string, key: string): string | undefined {
 }
 
 function routesOf(held: HeldProcess): string[] {
-  // Addresses are in the machine's byte order, so 127.x.x.x ends in 7F.
-  const v4 = rows(held.read("net/route"), 1)
-    .filter(([device, destination]) => device !== "lo" || !destination?.endsWith("7F"))
-    .map(([device, destination, gateway, , , , , mask]) => `ipv4 ${destination}/${mask} ${gateway} ${device}`);
+  // The leaves of every table. net/route would show the main one alone.
+  const v4 = [...held.read("net/fib_trie").matchAll(/\|-- (\S+)\s+(\/\d+)/g)]
+    .filter(([, address]) => !address?.startsWith("127."))
+    .map(([, address, length]) => `ipv4 ${address}${length}`);
   // Only a kernel without IPv6 may lack the table. It has rejecting entries, which lead nowhere.
   const v6 = rows(existsSync("/proc/self/net/ipv6_route") ? held.read("net/ipv6_route") : "")
     .filter((row) => row[9] !== "lo" || !(row[0] === IPV6_LOOPBACK || Number(`0x${row[8]}`) & RTF_REJECT))
     .map((row) => `ipv6 ${row[0]}/${row[1]} ${row[4]} ${row[9]}`);
-  return [...v4, ...v6].sort();
+  return [...new Set([...v4, ...v6])].sort();
 }
 
 /** Reads from the host what confines a process that waits at the gate. `filter` is the seccomp program that it got. */

@@ -1,0 +1,54 @@
+import { existsSync, rmSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { generateKeys } from "../../src/client/plan/index.js";
+import { readConfig } from "../../src/config/read-config.js";
+import { keyId } from "../../src/plan/documents/keys.js";
+import { dedicate } from "../../src/server/dedicate.js";
+import { Provisioned } from "../plan/provisioned.js";
+import { isRoot } from "../plan/test-worker.js";
+import { cli } from "../support/cli.js";
+
+async function provisioned() {
+  const owner = await new Provisioned().provision();
+  onTestFinished(() => owner.remove());
+  const open = (config = "") => {
+    owner.write("cordon.toml", config);
+    const user = { uid: process.getuid(), gid: process.getgid() };
+    return dedicate(owner.path("worker"), readConfig(owner.path("cordon.toml")), user);
+  };
+  return { owner, open };
+}
+
+test.skipIf(!isRoot)("a worker does not serve as root, and makes nothing when it says so", async () => {
+  const { owner } = await provisioned();
+  const { status, stderr } = await cli(["serve", "--worker-dir", "worker", "--state-dir", "state"], {
+    cwd: owner.root,
+  });
+  expect([status, stderr]).toEqual([1, expect.stringContaining("does not serve as root; add --user")]);
+  expect(["state", "worker/worker.key"].filter((name) => existsSync(owner.path(name)))).toEqual([]);
+});
+
+test.each([
+  ["egress_enabled = true", "egress_enabled"],
+  ['egress_upstream = "http://127.0.0.1:1"', "egress_upstream"],
+  ['[egress_lists]\nmine = ["example.org"]', "egress_lists"],
+  ['[callers.ci]\negress_ceiling = ["example.org"]', "egress_ceiling"],
+  ['[credentials]\nregistry = "x"', "credentials"],
+  ['[secrets]\ntoken = "x"', "secrets"],
+])("a worker does not start beside %j", async (config, key) => {
+  const { open } = await provisioned();
+  expect(() => open(config)).toThrow(key);
+  expect(open("egress_enabled = false\nmax_sandboxes = 1").inventory().identity).toBe("w1");
+});
+
+test("a worker keeps its key, and does not start with half of another pair", async () => {
+  const { owner, open } = await provisioned();
+  const first = keyId(open().key);
+  const published = owner.read("worker/worker.pub");
+  rmSync(owner.path("worker/worker.pub"));
+  expect([keyId(open().key), owner.read("worker/worker.pub")]).toEqual([first, published]);
+  owner.write("worker/worker.pub", generateKeys().publicKey);
+  expect(open).toThrow("does not belong to worker.key");
+  rmSync(owner.path("worker/worker.key"));
+  expect(open).toThrow("worker.key is gone");
+});
