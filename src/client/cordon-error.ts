@@ -49,7 +49,13 @@ export function badReply(message: string, cause?: unknown): CordonError {
   return new CordonError({ code: "daemon.bad-reply", message }, { cause });
 }
 
+const UNTRUSTED = "its certificate is from no authority that is trusted here; pass --ca-file or set CORDON_CA_FILE";
 const CURES = new Map([
+  ["UNABLE_TO_VERIFY_LEAF_SIGNATURE", UNTRUSTED],
+  ["UNABLE_TO_GET_ISSUER_CERT_LOCALLY", UNTRUSTED],
+  ["DEPTH_ZERO_SELF_SIGNED_CERT", UNTRUSTED],
+  ["SELF_SIGNED_CERT_IN_CHAIN", UNTRUSTED],
+  ["ERR_SSL_WRONG_VERSION_NUMBER", "it does not speak TLS; a daemon on loopback without a certificate takes http://"],
   ["ENOENT", "no such socket; start a daemon with `cordon serve`"],
   ["ECONNREFUSED", "nothing listens there; start a daemon with `cordon serve`"],
   ["EACCES", "permission denied; only the daemon's owner may use its socket"],

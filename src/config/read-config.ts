@@ -37,9 +37,13 @@ function readText(path: string): string {
 }
 
 function syntaxFault({ message, line, column }: TomlError, source: string): string {
-  const [key] = /^\s*(\[[\w."@-]+\]|[\w."-]+(?=\s*=))/.exec(source.split("\n")[line - 1] ?? "") ?? [];
+  const text = source.split("\n")[line - 1] ?? "";
+  const [key] = /^\s*(\[[\w."@-]+\]|[\w."-]+(?=\s*=))/.exec(text) ?? [];
+  // A no-break space or a curly quote looks like the right thing.
+  const point = text.codePointAt(column - 1) ?? 0;
+  const found = point > 0x7e ? `, at the character U+${point.toString(16).toUpperCase().padStart(4, "0")}` : "";
   const cause = message.replace(/^Invalid TOML document: |\n.*/gs, "");
-  const fault = cause.includes("redefine") ? "is set twice; keep one" : `is not TOML: ${cause}`;
+  const fault = cause.includes("redefine") ? "is set twice; keep one" : `is not TOML: ${cause}${found}`;
   return `line ${line}, column ${column}${key ? `: ${key.trim()}` : ""} ${fault}`;
 }
 

@@ -24,7 +24,7 @@ export function count(least: number, most = Number.MAX_SAFE_INTEGER, hint = "wit
 /** A number of bytes, or text such as "512 MiB". */
 export function size(least: number, most?: number): z.ZodType<number> {
   const inBytes = (value: unknown): unknown => {
-    const [, amount, unit = ""] = (typeof value === "string" && /^(\d+) ?([KMGT]iB)$/.exec(value)) || [];
+    const [, amount, unit = ""] = (typeof value === "string" && /^(\d+)\s?([KMGT]iB)$/.exec(value)) || [];
     return amount ? Number(amount) * 1024 ** (UNIT_POWERS[unit] ?? 0) : value;
   };
   return z.preprocess(inBytes, count(least, most, 'in bytes or with a unit as in "512 MiB" (KiB, MiB, GiB, TiB)'));

@@ -1,5 +1,11 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { type Exec, type ExecEvent, ExecEventSchema, type RunResponseSchema } from "../../gen/es/cordon/v1/exec_pb.js";
+import {
+  type Exec,
+  type ExecEvent,
+  ExecEventSchema,
+  type RunResponseSchema,
+  type StreamRecord,
+} from "../../gen/es/cordon/v1/exec_pb.js";
 import type { StreamName } from "../guest/guest-process.js";
 import { RefusalError } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
@@ -13,6 +19,8 @@ import { type Offsets, Output } from "./output/output.js";
 function checkExited(record: Exec): void {
   if (!record.exit && record.refusal) throw new RefusalError(record.refusal);
 }
+
+const recordedBytes = (stream?: StreamRecord): number => Number(stream ? stream.totalBytes - stream.droppedBytes : 0);
 
 function* recordedEvents(record: Exec, bytes: RecordedBytes, offsets: Offsets): Iterable<ExecEvent> {
   const held = (stream: StreamName): HeldBytes =>
@@ -34,9 +42,9 @@ export async function* readExec(execs: Execs, caller: Caller, id: string, readin
   const reachesEnd = reading.follow || !live?.isRunning;
   const output = live?.isRunning ? live.output : execs.recent.find(id);
   const stored = (): Iterable<ExecEvent> => {
-    const bytes = execs.table.output(id);
-    caller.keeps?.(bytes.stdout.length + bytes.stderr.length);
-    return recordedEvents(record, bytes, reading.offsets);
+    caller.keeps?.(recordedBytes(record.stdout) + recordedBytes(record.stderr));
+    reading.signal.throwIfAborted();
+    return recordedEvents(record, execs.table.output(id), reading.offsets);
   };
   // To take the pacing is to slow the command, or to cost its starter bytes.
   const watch = reading.watch || caller.readOnly;

@@ -53,6 +53,7 @@ test.each([
   ['state_dir = "~/state"', "state_dir must be absolute"],
   ['listen = ":80"', "listen must be HOST:PORT"],
   ["listen = localhost:80", "line 1, column 10: listen is not TOML"],
+  ['listen =\u00a0"localhost:80"', "at the character U+00A0"],
   ['[tls]\ncert_file = "a"', "tls.key_file is missing"],
   ["ceilings = 2027-01-01", "ceilings must be a table"],
   ["[callers.operator]", "callers.operator is no caller's name"],

@@ -1,5 +1,5 @@
-import { createFileRegistry, fromBinary } from "@bufbuild/protobuf";
-import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
+import { create, createFileRegistry, fromBinary } from "@bufbuild/protobuf";
+import { FileDescriptorProtoSchema, FileDescriptorSetSchema } from "@bufbuild/protobuf/wkt";
 import { Code } from "@connectrpc/connect";
 import { createAsyncIterable } from "@connectrpc/connect/protocol";
 import { afterAll, describe, expect, test } from "vitest";
@@ -27,8 +27,9 @@ describe.each([ServerReflection, AlphaReflection])("$typeName", (service) => {
   test("each service comes with all the files that a client needs to build it", async () => {
     for (const { name } of (await ask("listServices", "")).service) {
       const found = await files("fileContainingSymbol", name);
-      const byName = (path: string) => found.find((file) => file.name === path);
-      expect(createFileRegistry(found[0], byName).getService(name)?.methods.length).toBeGreaterThan(0);
+      expect(
+        createFileRegistry(create(FileDescriptorSetSchema, { file: found.reverse() })).getService(name)?.methods.length,
+      ).toBeGreaterThan(0);
     }
   });
 

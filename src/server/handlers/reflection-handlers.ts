@@ -21,11 +21,16 @@ const NOT_FOUND: Answer = {
   value: { errorCode: Code.NotFound, errorMessage: "the daemon's definitions have nothing of that name" },
 };
 
-/** The files, first to last, and then all that they import. */
+/** The files and all that they import, each before its imports. */
 function withImports(files: DescFile[]): DescFile[] {
-  const all = new Set(files);
-  for (const file of all) for (const imported of file.dependencies) all.add(imported);
-  return [...all];
+  const all = new Set<DescFile>();
+  const visit = (file: DescFile): void => {
+    if (all.has(file)) return;
+    file.dependencies.forEach(visit);
+    all.add(file);
+  };
+  files.forEach(visit);
+  return [...all].reverse();
 }
 
 /** The definitions of some services, as reflection asks for them. */

@@ -1,6 +1,4 @@
 import { execFile } from "node:child_process";
-import { once } from "node:events";
-import { connect } from "node:net";
 import { promisify } from "node:util";
 import { create, toBinary } from "@bufbuild/protobuf";
 import { credentials, Metadata } from "@grpc/grpc-js";
@@ -9,11 +7,12 @@ import { ExecRequestSchema } from "../../../gen/es/cordon/v1/exec_pb.js";
 import { ExecRequest, ExecServiceClient } from "../../../gen/grpc-js/cordon/v1/exec.js";
 import { listeningPlace } from "../../../src/server/network/listening-place.js";
 import { readTls } from "../../../src/server/network/read-tls.js";
-import { cli } from "../../support/cli.js";
+import { cli, PATIENTLY, startCli } from "../../support/cli.js";
 import { refusalFrom } from "../../support/daemon.js";
 import { grpcFrame } from "../../support/raw-call.js";
 import { openCall, startRemoteDaemon } from "../../support/remote-daemon.js";
 
+const run = promisify(execFile);
 const daemon = await startRemoteDaemon();
 afterAll(() => daemon[Symbol.asyncDispose]());
 const ci = await daemon.as("ci");
@@ -22,21 +21,21 @@ const BEARER = ["-H", `Authorization: Bearer ${ci.secret}`];
 
 async function curl(path: string, ...flags: string[]) {
   const common = ["-sS", "--noproxy", "*", "--cacert", daemon.path("ca.pem"), "-w", "\n%{http_code}"];
-  const { stdout } = await promisify(execFile)("curl", [...common, ...flags, daemon.url + path]);
+  const { stdout } = await run("curl", [...common, ...flags, daemon.url + path]);
   return { status: Number(stdout.slice(-3)), body: stdout.slice(0, -4) };
 }
 
 test.each(["--http1.1", "--http2"])("curl %s gets health with no token, and the rest with one", async (version) => {
   const json = (body: object) => [version, "-H", "Content-Type: application/json", "-d", JSON.stringify(body)];
-  const run = json({ workspace, argv: ["echo", "hi"] });
+  const echo = json({ workspace, argv: ["echo", "hi"] });
   expect(await curl("/grpc.health.v1.Health/Check", ...json({}))).toEqual({
     status: 200,
     body: '{"status":"SERVING"}',
   });
   const refused = { status: 401, body: expect.stringContaining("auth.credential-missing") };
-  expect(await curl("/cordon.v1.ExecService/Run", ...run)).toEqual(refused);
+  expect(await curl("/cordon.v1.ExecService/Run", ...echo)).toEqual(refused);
   for (const path of ["/metrics", "/no/such/path"]) expect(await curl(path, version)).toEqual(refused);
-  expect(JSON.parse((await curl("/cordon.v1.ExecService/Run", ...run, ...BEARER)).body).stdout).toBe(btoa("hi\n"));
+  expect(JSON.parse((await curl("/cordon.v1.ExecService/Run", ...echo, ...BEARER)).body).stdout).toBe(btoa("hi\n"));
 });
 
 test("a stock grpc-js client streams over TLS, and reads a refusal's code", async () => {
@@ -80,14 +79,14 @@ test("metrics count calls, refusals and bounds, and name no caller", async () =>
 });
 
 test("a deadline ends the call and not its exec, and one too far off for a timer ends nothing", async () => {
-  const run = (seconds: string, timeout: string) => {
+  const sleep = (seconds: string, timeout: string) => {
     const { stream, ended } = openCall(daemon.session(), "ExecService/Run", ci.secret, { "grpc-timeout": timeout });
     const request = create(ExecRequestSchema, { workspace, argv: ["sleep", seconds], labels: { timeout } });
     stream.resume().end(grpcFrame(toBinary(ExecRequestSchema, request)));
     return ended;
   };
-  expect(await Promise.all([run("25", "200m"), run("0.2", "99999999H")])).toEqual(["4", "0"]);
-  expect((await ci.execs.listExecs({ labels: { timeout: "200m" } })).execs).toMatchObject([{ state: 1 }]);
+  expect(await Promise.all([sleep("25", "2S"), sleep("0.2", "99999999H")])).toEqual(["4", "0"]);
+  expect((await ci.execs.listExecs({ labels: { timeout: "2S" } })).execs).toMatchObject([{ state: 1 }]);
 });
 
 test("a client that does not trust the daemon's certificate is told how to", async () => {
@@ -98,20 +97,24 @@ test("a client that does not trust the daemon's certificate is told how to", asy
 });
 
 test("in the clear on loopback a token is still needed, and a peer that ignores pings is dropped", async () => {
-  await using clear = await startRemoteDaemon("keepalive_ms = 1000");
+  await using clear = await startRemoteDaemon("keepalive_ms = 2000");
   expect((await refusalFrom(clear.connect().workspaces.listWorkspaces({}))).code).toBe("auth.credential-missing");
-  const { secret } = await clear.as("ci");
-  const answering = clear.session();
-  const quiet = openCall(answering, "EventService/FollowEvents", secret);
-  quiet.stream.end(grpcFrame(new Uint8Array()));
-  await once(answering, "ping");
-
-  const began = performance.now();
-  const deaf = connect(clear.port, "127.0.0.1").resume();
-  deaf.write("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
-  await once(deaf, "close");
-  // Any stranger is dropped after 10 s.
-  expect([performance.now() - began < 10_000, quiet.stream.closed]).toEqual([true, false]);
+  const { secret, workspaces } = await clear.as("ci");
+  const { workspace: made } = await workspaces.createWorkspace({});
+  const follower = startCli(["--url", clear.url, "events", "--follow"], { env: { CORDON_TOKEN: secret } });
+  const openCalls = async () => {
+    const flags = ["-sS", "--noproxy", "*", "--unix-socket", clear.operator.socket, "http://localhost/metrics"];
+    // The scrape is one of them.
+    return Number(/^cordon_calls_open (\d+)/m.exec((await run("curl", flags)).stdout)?.[1]) - 1;
+  };
+  try {
+    await expect.poll(follower.stdout, PATIENTLY).toContain(made);
+    await expect.poll(openCalls, PATIENTLY).toBe(1);
+    follower.child.kill("SIGSTOP");
+    await expect.poll(openCalls, PATIENTLY).toBe(0);
+  } finally {
+    follower.child.kill("SIGKILL");
+  }
 });
 
 test.each(["0.0.0.0:1", "[::]:1", "192.0.2.1:1", "0:1", "[::ffff:192.0.2.1]:1"])("%s needs TLS", async (listen) => {

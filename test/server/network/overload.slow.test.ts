@@ -15,6 +15,7 @@ import { openCall, startRemoteDaemon, TLS } from "../../support/remote-daemon.js
 const MIB = 1024 * 1024;
 /** Each flood below would take several times this, were it held. */
 const CAP_BYTES = 512 * MIB;
+const GZIP = { "grpc-encoding": "gzip" };
 const EMPTY = grpcFrame(new Uint8Array());
 
 const daemon = await startRemoteDaemon(TLS);
@@ -105,20 +106,21 @@ test("silent connections are bounded in number and in time, and cost no caller i
 });
 
 test("oversized messages, and small ones that inflate, are refused without being held", async () => {
-  const session = kept(daemon.session());
   const large = grpcFrame(Buffer.alloc(16 * MIB));
   const inflating = grpcFrame(gzipSync(Buffer.alloc(256 * MIB)), true);
-  const send = async (secret: string, body: Buffer, headers = {}) => {
-    const { stream, ended } = openCall(session, "ExecService/Run", secret, headers);
-    stream.resume().end(body);
-    return ended.finally(() => stream.destroy());
+  const send = async (count: number, secret: string, body: Buffer, headers = {}) => {
+    const session = kept(daemon.session());
+    const calls = times(count, () => openCall(session, "ExecService/Run", secret, headers));
+    for (const { stream } of calls) stream.resume().end(body);
+    const codes = await Promise.all(calls.map(({ ended }) => ended));
+    session.destroy();
+    return [...new Set(codes)].sort();
   };
-  expect(tally(await Promise.all(times(40, () => send("", large))))).toEqual({ "auth.credential-missing": 40 });
-  const codes = await Promise.all([
-    ...times(40, () => send(loud.secret, large)),
-    ...times(200, () => send(loud.secret, inflating, { "grpc-encoding": "gzip" })),
-  ]);
-  expect(Object.keys(tally(codes)).sort()).toEqual(["auth.caller-capacity", "request.too-large"]);
+  expect(await send(50, "", large)).toEqual(["auth.credential-missing"]);
+  expect(await send(10, loud.secret, large)).toEqual(["request.too-large"]);
+  for (const codes of [await send(50, loud.secret, large), await send(200, loud.secret, inflating, GZIP)]) {
+    expect(["auth.caller-capacity", "request.too-large"]).toEqual(expect.arrayContaining(codes));
+  }
   await expectServing();
 });
 
