@@ -62,6 +62,8 @@ export class GrpcChannel extends Http2SessionManager {
     session.unref = () => socket?.unref();
     // Its calls are told of a failure, and may all have let go by the time that the session itself is.
     session.on("error", () => {});
+    // Connect destroys an idle session with an error at a GOAWAY, and a call just then takes its own listener away.
+    session.on("error", () => {});
     session.setLocalWindowSize(CONNECTION_WINDOW);
     const silence = setTimeout(
       () => session.destroy(unreachable(`${this.place} accepted the connection and then said nothing`)),

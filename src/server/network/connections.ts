@@ -26,12 +26,13 @@ export class RemoteConnection {
   healthWatches = 0;
   readonly patience: NodeJS.Timeout = setTimeout(() => this.#endStranger(), STRANGER_MS).unref();
 
-  constructor(readonly socket: Socket) {
+  /** Once there is a TLS socket, `socket` is that. */
+  constructor(public socket: Socket) {
     this.address = socket.remoteAddress ?? "";
   }
 
+  /** With no GOAWAY, which can crash an idle connect-node client that is just about to call. */
   destroy(): void {
-    this.session?.destroy();
     this.socket.destroy();
   }
 

@@ -54,7 +54,9 @@ export class NetworkListener {
       tls &&
       createTlsServer({ ...tls, ...asking }, (socket) => {
         const connection = this.connections.find(socket);
-        if (connection && asking.requestCert) connection.certificate = certificateOf(socket);
+        if (!connection) return void socket.destroy();
+        connection.socket = socket;
+        if (asking.requestCert) connection.certificate = certificateOf(socket);
         socket.on("error", () => socket.destroy()).disableRenegotiation();
         speak(socket, socket.alpnProtocol === "h2");
       });

@@ -13,7 +13,7 @@ import { grpcFrame } from "../../support/raw-call.js";
 import { openCall, startRemoteDaemon, TLS } from "../../support/remote-daemon.js";
 
 const MIB = 1024 * 1024;
-/** Each flood below would take several times this, were it held. */
+/** Each flood of bytes below would take more than this, were it held. */
 const CAP_BYTES = 512 * MIB;
 const GZIP = { "grpc-encoding": "gzip" };
 const EMPTY = grpcFrame(new Uint8Array());
@@ -58,7 +58,6 @@ async function expectServing() {
   for (const { execs } of [calm, daemon.connect(calm)]) {
     expect(Buffer.from((await execs.run({ workspace, argv: ["echo", "hi"] })).stdout).toString()).toBe("hi\n");
   }
-  process.stderr.write(`PEAK ${peakBytes() >> 20}\n`);
   expect(peakBytes()).toBeLessThan(CAP_BYTES);
 }
 
