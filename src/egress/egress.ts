@@ -1,8 +1,8 @@
+import { ceilingsOf } from "../auth/ceilings-of.js";
 import type { Settings } from "../host/settings.js";
 import { StartupError } from "../host/startup-error.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import { RefusalCode, refusalOf, refuse } from "../refusal/refusal-error.js";
-import { type Caller, operator } from "../store/caller.js";
 import { AllowList, isListName } from "./allow-list.js";
 import { caBundle } from "./ca-bundle.js";
 import { DecisionLog, type Subject } from "./decision-log.js";
@@ -27,9 +27,6 @@ async function checked<T>(what: string, check: () => T): Promise<T> {
 export class Egress implements Outside {
   upstream: Upstream | undefined;
   readonly mostConnections: number;
-  /** The most that a caller may allow, or undefined for no bound. */
-  ceilingOf = (caller: Caller): readonly string[] | undefined =>
-    caller.name === operator.name ? undefined : this.#settings.egressCeiling;
   readonly #settings: Settings;
   #authorities: Promise<string> | undefined;
 
@@ -40,7 +37,7 @@ export class Egress implements Outside {
 
   /** A mistake in the settings stops the daemon, rather than some later caller. */
   async start(): Promise<void> {
-    const { egressLists, egressCeiling, egressUpstream, egressCaFile } = this.#settings;
+    const { egressLists, egressCeiling, egressUpstream, egressCaFile, callers } = this.#settings;
     for (const [name, entries] of Object.entries(egressLists)) {
       await checked(`egress list ${JSON.stringify(name)}`, () => {
         if (!isListName(name)) throw new Error("a list's name is one word, which begins with a letter");
@@ -49,14 +46,13 @@ export class Egress implements Outside {
         return new AllowList(entries);
       });
     }
-    await this.checkCeiling(egressCeiling);
+    await checked("egress ceiling", () => new AllowList(egressCeiling, egressLists));
+    for (const [name, { egressCeiling = [] }] of callers) {
+      await checked(`egress ceiling for ${name}`, () => new AllowList(egressCeiling, egressLists));
+    }
     if (egressCaFile) await checked("CA file", () => this.authorities());
     if (!egressUpstream) return;
     this.upstream = await checked("upstream proxy", () => new Upstream(egressUpstream, () => this.authorities()));
-  }
-
-  async checkCeiling(entries: readonly string[]): Promise<void> {
-    await checked("egress ceiling", () => new AllowList(entries, this.#settings.egressLists));
   }
 
   authorities(): Promise<string> {
@@ -70,7 +66,7 @@ export class Egress implements Outside {
 
   /** Refuses what this caller may not allow. The gateway holds nothing until it is attached. */
   gateway(subject: Subject, allow: readonly string[], lasting: boolean): Gateway {
-    const { egressEnabled, egressLists } = this.#settings;
+    const { egressEnabled, egressLists, egressCeiling, callers } = this.#settings;
     if (!egressEnabled) {
       throw refuse(
         RefusalCode.EGRESS_DISABLED,
@@ -79,8 +75,9 @@ export class Egress implements Outside {
       );
     }
     const allowed = new AllowList(allow, egressLists);
-    const entries = this.ceilingOf(subject.caller);
-    const ceiling = entries && new AllowList(entries, egressLists);
+    const bounds = ceilingsOf(this.#settings, subject.caller);
+    const ceiling =
+      bounds && new AllowList(callers.get(subject.caller.name)?.egressCeiling ?? egressCeiling, egressLists);
     const beyond = ceiling && allowed.rules.find((rule) => !ceiling.matches(rule));
     if (beyond) {
       const cause = `${destinationText(beyond)} is not among the hosts that this caller may allow`;

@@ -6,6 +6,8 @@ import { underCeiling } from "../auth/ceilings-of.js";
 import type { Enclosure } from "../confinement/adapter.js";
 import { Command, type HoldOptions } from "../confinement/command/command.js";
 import type { Profile } from "../confinement/profile.js";
+import type { Egress } from "../egress/egress.js";
+import type { Gateway } from "../egress/gateway.js";
 import type { Ceilings } from "../host/ceilings.js";
 import type { Machine } from "../machine/machine.js";
 import type { Caller } from "../store/caller.js";
@@ -28,6 +30,7 @@ export class OneShots implements Places {
   constructor(
     private readonly machine: Machine,
     private readonly workspaces: Workspaces,
+    private readonly egress: Egress,
     private readonly log: Logger,
   ) {
     workspaces.onRemoval((workspace) => this.clear(workspace));
@@ -41,6 +44,7 @@ export class OneShots implements Places {
     ceilings?: Ceilings,
   ): Promise<Place> {
     const { workspace } = request;
+    const gateway = request.allow.length > 0 ? this.#gateway(caller, request, occupant) : undefined;
     const limits = {
       memoryBytes: underCeiling("memory_bytes", request.memoryBytes, ceilings?.memoryBytes, DEFAULTS.memoryBytes),
       processes: underCeiling("processes", request.processes, ceilings?.processes, DEFAULTS.processes),
@@ -62,6 +66,7 @@ export class OneShots implements Places {
       shares: [],
       limits,
       lasting: false,
+      tunnels: gateway && true,
     };
     await this.machine.admit(profile, request.tty).catch((error) => {
       held.release();
@@ -73,13 +78,17 @@ export class OneShots implements Places {
       backend: profile.backend,
       limits,
       bounds,
+      environment: gateway?.environment,
       hold: async (options) => {
         // A spare's process already has its stdio.
         const plain = !options.stdin && !options.terminal;
         command = await (plain ? this.#spares.take(workspace, profile) : this.#build(workspace, profile, options));
+        // Only now, so that a spare never holds what another request allowed.
+        if (gateway) await gateway.attach(command.enclosure.guest);
         return command;
       },
       leave: () => {
+        gateway?.close();
         held.release();
         // Its processes are gone. Taking the namespaces down can wait until the answer is out.
         const enclosure = command?.enclosure;
@@ -93,6 +102,13 @@ export class OneShots implements Places {
     await this.#spares.clear(workspace);
     const open = [...this.#open].filter(([, mounted]) => workspace === undefined || mounted === workspace);
     await Promise.all(open.map(([enclosure]) => this.#close(enclosure)));
+  }
+
+  #gateway(caller: Caller, { allow }: ExecRequest, occupant: Occupant): Gateway {
+    const { id: resource, operationId } = occupant.record;
+    const gateway = this.egress.gateway({ caller, operationId, resource }, allow, false);
+    gateway.onDenial = (denial) => occupant.deny(denial);
+    return gateway;
   }
 
   async #build(workspace: string, profile: Profile, options?: HoldOptions): Promise<Command> {

@@ -1,4 +1,4 @@
-import type { ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Exec, ExecRequest } from "../../gen/es/cordon/v1/exec_pb.js";
 import type { Backend } from "../../gen/es/cordon/v1/facts_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import type { Bounds } from "../confinement/command/bounds.js";
@@ -9,6 +9,7 @@ import type { Caller } from "../store/caller.js";
 
 /** What a place can do to the exec in it. */
 export interface Occupant {
+  readonly record: Pick<Exec, "id" | "operationId">;
   readonly hasTerminal: boolean;
   /** Resolves once its end is recorded. */
   readonly settled: Promise<void>;
@@ -17,6 +18,8 @@ export interface Occupant {
   /** Says why it is about to be asked to end. */
   warn(reason: Refusal): void;
   hangUp(): void;
+  /** Says that the proxy turned a connection away. */
+  deny(denial: Refusal): void;
 }
 
 /** Where one exec runs, reserved for it: a sandbox of its own on a workspace, or a lasting one. */
@@ -25,6 +28,8 @@ export interface Place {
   readonly backend: Backend;
   readonly limits: GroupLimits;
   readonly bounds: Bounds;
+  /** Added to the sandbox's variables, beneath the request's. */
+  readonly environment?: Readonly<Record<string, string>>;
   hold(options: HoldOptions): Promise<Command>;
   /** Called once, when the exec has ended or was not started. */
   leave(): void;

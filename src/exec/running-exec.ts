@@ -4,6 +4,7 @@ import { timestampNow } from "@bufbuild/protobuf/wkt";
 import { LimitsSchema, Signal } from "../../gen/es/cordon/v1/command_pb.js";
 import {
   type Exec,
+  ExecEventSchema,
   type ExecRequest,
   ExecSchema,
   ExecState,
@@ -22,6 +23,7 @@ import { SessionInput } from "./session-input.js";
 
 const DEFAULT_SIZE = { rows: 24, columns: 80 };
 const DEFAULT_GRACE_MS = 5000;
+const MOST_DENIALS = 16;
 /** The signals that ask a command to end, and so are followed by a kill. */
 const ENDING_SIGNALS = [Signal.HUP, Signal.INT, Signal.QUIT, Signal.PIPE, Signal.TERM];
 
@@ -59,6 +61,7 @@ export class RunningExec implements Occupant {
       envNames: Object.keys(request.env).sort(),
       cwd: request.cwd,
       labels: request.labels,
+      allow: request.allow,
       stdin: request.stdin || request.tty || manner === "session",
       terminal: request.tty ? (request.size ?? DEFAULT_SIZE) : undefined,
       createdAt: timestampNow(),
@@ -119,7 +122,7 @@ export class RunningExec implements Occupant {
     // A command is free to leave its input unread.
     if (request.input.length > 0) input.write({ data: request.input, writer: "\0request" }).catch(() => {});
     if (!stdin) input.end();
-    const env = terminal ? { TERM: "xterm-256color", ...request.env } : request.env;
+    const env = { ...place.environment, ...(terminal && { TERM: "xterm-256color" }), ...request.env };
     await command.release({ argv: request.argv, env, cwd: request.cwd }, place.bounds);
     // A process that is killed in its first moment may never have told its pid.
     this.#record.pid = await command.process.held.catch(() => 0);
@@ -161,6 +164,14 @@ export class RunningExec implements Occupant {
   warn(reason: Refusal): void {
     if (this.#command) this.#command.explainEnd(reason);
     else this.#earlyEnd ??= reason;
+  }
+
+  deny(denial: Refusal): void {
+    const { denials } = this.#record;
+    const isNew = denials.length < MOST_DENIALS && !denials.some(({ message }) => message === denial.message);
+    if (!isNew || !this.isRunning) return;
+    this.#record.denials = [...denials, denial];
+    this.output.announce(create(ExecEventSchema, { event: { case: "denial", value: denial } }));
   }
 
   hangUp(): void {

@@ -5,6 +5,9 @@ import type { Channel, Peer } from "./channel.js";
 import { Frame } from "./frame.js";
 import { GuestInput } from "./guest-input.js";
 
+/** How long a program's last bytes wait to be read, once it has reset the connection. */
+const LINGER_MS = 3000;
+
 /**
  * One TCP connection inside a sandbox, as a stream. A fault never shows as an `error` event: the stream just closes,
  * after the bytes that came before.
@@ -21,6 +24,7 @@ export class Tunnel extends Duplex implements Peer {
   /** What came while nobody was reading, in one piece, so that a trickle of single bytes costs no more than they do. */
   #held: Buffer | undefined;
   #heldBytes = 0;
+  #linger: NodeJS.Timeout | undefined;
 
   /** Rejects with the errno's name as `code`, or with the reason why the sandbox was lost. */
   readonly opened: Promise<void> = this.#opening.promise;
@@ -46,7 +50,7 @@ export class Tunnel extends Duplex implements Peer {
     else if (type === Frame.Stdout && this.#state === "open") this.#take(payload);
     else if (type === Frame.TunnelEnded && this.#state === "open") this.#end("ended");
     else if (type === Frame.InputTaken) this.#input.taken(payload.readUInt32LE(0));
-    else if (type === Frame.InputBroken) this.#input.abandon();
+    else if (type === Frame.InputBroken) this.#break();
     else throw new Error(`frame ${type} does not fit a tunnel that is ${this.#state}`);
   }
 
@@ -75,6 +79,7 @@ export class Tunnel extends Duplex implements Peer {
   override _destroy(_error: Error | null, done: () => void): void {
     this.#input.abandon();
     this.#held = undefined;
+    clearTimeout(this.#linger);
     if (this.#state !== "released") this.channel.send(Frame.TunnelClose, this.#id);
     this.#closing.resolve();
     done();
@@ -102,6 +107,12 @@ export class Tunnel extends Duplex implements Peer {
   #end(state: "ended" | "released"): void {
     this.#state = state;
     this.#deliver();
+  }
+
+  /** The program has gone. A reader that has stalled must not keep its connection counted for ever. */
+  #break(): void {
+    this.#input.abandon();
+    this.#linger ??= setTimeout(() => this.destroy(), LINGER_MS).unref();
   }
 
   #release(errno: number): void {

@@ -10,9 +10,10 @@ import {
 } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { underCeiling } from "../auth/ceilings-of.js";
 import { sharesWithinRoots } from "../auth/shares-within-roots.js";
-import type { Profile } from "../confinement/profile.js";
-import { resolveShares } from "../confinement/share/resolve-shares.js";
+import { CA_BUNDLE_PATH, type Profile } from "../confinement/profile.js";
+import { resolveShares, unusableShare } from "../confinement/share/resolve-shares.js";
 import type { Ceilings } from "../host/ceilings.js";
+import { isWithin } from "../host/is-within.js";
 import { newId } from "../store/new-id.js";
 
 const DEFAULTS = { memoryMb: 2048, processes: 1024 };
@@ -26,6 +27,9 @@ export function describeSandbox(
   const hostCpus = availableParallelism();
   const cpus = underCeiling("cpus", request.cpus && Math.min(request.cpus, hostCpus), ceilings?.cpus);
   const mostMb = ceilings && Math.floor(ceilings.memoryBytes / 1024 / 1024);
+  const shares = ceilings ? sharesWithinRoots(request.shares, hidden, ceilings) : resolveShares(request.shares, hidden);
+  const covering = request.allow.length > 0 && shares.find(({ guest }) => isWithin(CA_BUNDLE_PATH, guest));
+  if (covering) throw unusableShare(`with --allow, ${covering.guest} holds the CA certificates; share beneath it`);
   return create(SandboxSchema, {
     id: newId("sb"),
     state: SandboxState.STARTING,
@@ -38,14 +42,14 @@ export function describeSandbox(
       memoryBytes: BigInt(underCeiling("memory_mb", request.memoryMb, mostMb, DEFAULTS.memoryMb)) * 1024n * 1024n,
       processes: underCeiling("processes", request.processes, ceilings?.processes, DEFAULTS.processes),
     },
-    shares: ceilings ? sharesWithinRoots(request.shares, hidden, ceilings) : resolveShares(request.shares, hidden),
+    shares,
     allow: request.allow,
     labels: request.labels,
     createdAt: timestampNow(),
   });
 }
 
-export function profileOf({ backend, image, shares, cpus, limits }: Sandbox, workspacePath: string): Profile {
+export function profileOf({ backend, image, shares, cpus, limits, allow }: Sandbox, workspacePath: string): Profile {
   return {
     backend,
     image: image || undefined,
@@ -54,5 +58,6 @@ export function profileOf({ backend, image, shares, cpus, limits }: Sandbox, wor
     shares,
     limits: { cpus, memoryBytes: Number(limits?.memoryBytes), processes: limits?.processes },
     lasting: true,
+    tunnels: allow.length > 0,
   };
 }

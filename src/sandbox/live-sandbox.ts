@@ -5,6 +5,7 @@ import { underCeiling } from "../auth/ceilings-of.js";
 import type { Enclosure } from "../confinement/adapter.js";
 import { Command } from "../confinement/command/command.js";
 import { usageOf } from "../confinement/command/usage-of.js";
+import type { Gateway } from "../egress/gateway.js";
 import { numberOf, type Occupant, type Place } from "../exec/place.js";
 import type { Ceilings } from "../host/ceilings.js";
 import { deferred, settlesWithin } from "../host/deferred.js";
@@ -30,7 +31,14 @@ export class LiveSandbox {
   constructor(
     readonly enclosure: Enclosure,
     private readonly workspace: string,
-  ) {}
+    private readonly gateway?: Gateway,
+  ) {
+    if (!gateway) return;
+    // A connection does not say which exec made it, so all that run are told.
+    gateway.onDenial = (denial) => {
+      for (const occupant of this.#occupants) occupant.deny(denial);
+    };
+  }
 
   get takesExecs(): boolean {
     return !this.#halting && this.enclosure.guest.channel.isOpen;
@@ -61,6 +69,7 @@ export class LiveSandbox {
           processes: processes.own ? undefined : "create the sandbox with more --processes",
         },
       },
+      environment: this.gateway?.environment,
       hold: (options) => Command.hold(this.enclosure, options),
       leave: () => {},
     };

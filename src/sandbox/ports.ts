@@ -35,6 +35,12 @@ export class Ports {
     }
   }
 
+  /** Throws the reason why an open connection was cut. */
+  explainCut(caller: Caller, sandbox: string, port: number): never {
+    this.sandboxes.running(caller, sandbox);
+    throw refuse(RefusalCode.SANDBOX_PORT_CLOSED, `the server on port ${port} reset the connection; connect again`);
+  }
+
   async wait(caller: Caller, request: WaitForPortRequest, signal: AbortSignal): Promise<void> {
     const { sandbox, port, timeoutMs = DEFAULT_WAIT_MS } = request;
     const deadline = performance.now() + timeoutMs;

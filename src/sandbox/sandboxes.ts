@@ -12,6 +12,8 @@ import {
   type ShutdownSandboxRequest,
 } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { ceilingsOf } from "../auth/ceilings-of.js";
+import type { Egress } from "../egress/egress.js";
+import type { Gateway } from "../egress/gateway.js";
 import type { Occupant, Place, Places } from "../exec/place.js";
 import type { Ceilings } from "../host/ceilings.js";
 import { deferred } from "../host/deferred.js";
@@ -52,6 +54,7 @@ export class Sandboxes implements Places {
     private readonly plane: ControlPlane,
     private readonly machine: Machine,
     private readonly workspaces: Workspaces,
+    private readonly egress: Egress,
     private readonly hidden: () => readonly string[],
   ) {
     this.#records = new SandboxRecords(plane);
@@ -85,12 +88,14 @@ export class Sandboxes implements Places {
       if (request.workspace) this.workspaces.get(caller, request.workspace);
       const ceilings = ceilingsOf(this.plane.settings, caller);
       const record = describeSandbox(request, this.hidden(), ceilings);
+      const subject = { caller, operationId: operation.operationId, resource: record.id };
+      const gateway = record.allow.length > 0 ? this.egress.gateway(subject, record.allow, true) : undefined;
       await this.machine.admit(profileOf(record, ""));
       if (this.#stopped) throw this.#stopped;
       this.#checkRoom(caller, ceilings);
       if (record.ownsWorkspace) this.workspaces.checkRoom(caller);
       operation.accept(record.id, () => this.#records.starting(operation, record));
-      return this.#open(operation, record, request.leaseTtlMs);
+      return this.#open(operation, record, request.leaseTtlMs, gateway);
     });
   }
 
@@ -172,7 +177,7 @@ export class Sandboxes implements Places {
     if (own >= ceilings.sandboxes) throw full(`this caller may have ${ceilings.sandboxes} sandboxes`);
   }
 
-  async #open(operation: RunningOperation, record: Sandbox, ttlMs: bigint | undefined): Promise<Answer> {
+  async #open(operation: RunningOperation, record: Sandbox, ttlMs?: bigint, gateway?: Gateway): Promise<Answer> {
     const { id, workspace } = record;
     const opening = deferred<LiveSandbox>();
     const { caller, operationId } = operation;
@@ -186,8 +191,9 @@ export class Sandboxes implements Places {
         await entry.opened.then((live) => live.halt(reason, 0)).catch(() => {});
       });
       entry.releaseWorkspace = held.release;
-      const live = new LiveSandbox(await this.machine.open(profileOf(record, held.path), id), workspace);
+      const live = new LiveSandbox(await this.machine.open(profileOf(record, held.path), id), workspace, gateway);
       entry.live = live;
+      await gateway?.attach(live.enclosure.guest);
       const answer = operation.complete(id, () => {
         const running = this.#records.running(operation, record);
         const lease = ttlMs ? this.plane.leases.grant(operation, "sandbox", id, ttlMs) : undefined;

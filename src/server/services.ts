@@ -4,6 +4,7 @@ import { refuses } from "../../gen/es/cordon/v1/options_pb.js";
 import { Tokens } from "../auth/tokens.js";
 import { imageDirectory } from "../confinement/image/image-store.js";
 import { vmDirectory } from "../confinement/vm/vm-cache.js";
+import { Egress } from "../egress/egress.js";
 import { Execs } from "../exec/execs.js";
 import { OneShots } from "../exec/one-shots.js";
 import { Sessions } from "../exec/sessions.js";
@@ -14,6 +15,7 @@ import { Sampler } from "../metrics/sampler.js";
 import { Plans } from "../plan/plans.js";
 import type { WorkerDirectory } from "../plan/worker-directory.js";
 import { RefusalCode, refusal, refuse } from "../refusal/refusal-error.js";
+import { Ports } from "../sandbox/ports.js";
 import { Sandboxes } from "../sandbox/sandboxes.js";
 import { WorkspaceStorage } from "../workspace/storage/workspace-storage.js";
 import { Workspaces } from "../workspace/workspaces.js";
@@ -25,7 +27,9 @@ export class Services {
   readonly workspaces: Workspaces;
   readonly files: Files;
   readonly machine: Machine;
+  readonly egress: Egress;
   readonly sandboxes: Sandboxes;
+  readonly ports: Ports;
   readonly execs: Execs;
   readonly sessions: Sessions;
   readonly plans: Plans;
@@ -54,8 +58,10 @@ export class Services {
       [...secrets, imageDirectory(plane.settings.imageDir), vmDirectory(plane.settings.vmDir)]
         .filter(existsSync)
         .map((path) => realpathSync(path));
-    this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, hidden);
-    this.#oneShots = new OneShots(this.machine, this.workspaces, plane.log);
+    this.egress = new Egress(plane);
+    this.sandboxes = new Sandboxes(plane, this.machine, this.workspaces, this.egress, hidden);
+    this.ports = new Ports(this.sandboxes, this.machine, plane.settings.maxSandboxConnections);
+    this.#oneShots = new OneShots(this.machine, this.workspaces, this.egress, plane.log);
     this.execs = new Execs(plane, this.machine, { workspace: this.#oneShots, sandbox: this.sandboxes });
     this.sessions = new Sessions(plane, this.execs);
     this.tokens = new Tokens(plane);
@@ -69,6 +75,7 @@ export class Services {
 
   /** Clears up after the last daemon. No request is served before this has ended. */
   async start(): Promise<void> {
+    await this.egress.start();
     // First, so that nothing of the last daemon's still writes to what is recovered next.
     await this.machine.start();
     // Only a daemon that starts can be asked to free space.

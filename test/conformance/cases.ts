@@ -4,6 +4,7 @@ import { images } from "./cases/images.js";
 import { isolation } from "./cases/isolation.js";
 import { limits } from "./cases/limits.js";
 import { machine } from "./cases/machine.js";
+import { network } from "./cases/network.js";
 import { processes } from "./cases/processes.js";
 import type { Cases } from "./subject.js";
 
@@ -13,6 +14,7 @@ export const CASES: Cases = {
   ...filesystem,
   ...isolation,
   ...limits,
+  ...network,
   ...machine,
   ...images,
   ...hostNetwork,

@@ -1,6 +1,6 @@
 export const CONFINING_FACTS = [
   ...["process_run", "workspace", "filesystem_view", "network_isolated", "unprivileged", "syscall_filter"],
-  ...["memory_limit", "process_limit", "cpu_time_limit", "terminal"],
+  ...["memory_limit", "process_limit", "cpu_time_limit", "terminal", "tcp_tunnels"],
 ];
 
 const OF_THE_HOST = ["cpu_ceiling", "copy_share", "share_sockets_closed", "storage_quota", "cgroup_version"];

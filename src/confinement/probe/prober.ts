@@ -14,6 +14,7 @@ import { collect } from "../command/collect.js";
 import type { Findings } from "../findings.js";
 import type { Counters } from "../process-tree.js";
 import type { Profile } from "../profile.js";
+import { tunnelFault } from "./tunnel-fault.js";
 
 const MIB = 1024 * 1024;
 const { EACCES, EAGAIN, ECONNREFUSED, ENOENT } = constants.errno;
@@ -57,9 +58,9 @@ export class Prober {
       const group = this.site.group instanceof Cgroup ? this.site.group : undefined;
       const limits = { memoryBytes: 16 * MIB, processes: 1, cpus: group?.paths.cpu ? 1 : undefined };
       using _socket = await listenIn(join(directory, "workspace"));
-      const { found, counters } = await this.#run(
+      const { found, counters, fault } = await this.#run(
         directory,
-        { limits },
+        { limits, tunnels: true },
         {
           parent: "parent",
           write: "write=/workspace/written",
@@ -100,6 +101,7 @@ export class Prober {
       const delegate = "delegate it too, with Delegate=yes in the unit or a drop-in for user@.service";
       prove("cpuCeiling", limits.cpus === found.cpus, "the cpu controller is not delegated", delegate);
       prove("terminal", found.terminal === 0, "no pseudo-terminal could be opened");
+      prove("tcpTunnels", fault === undefined, `no connection passed through the init: ${fault}`);
       this.findings.facts.cgroupVersion = group?.dialect.version;
       this.#socketClosed = found.connect === EACCES || found.connect === ECONNREFUSED;
     });
@@ -147,18 +149,23 @@ export class Prober {
     directory: string,
     asked: Partial<Profile>,
     checks: Record<Check, string>,
-  ): Promise<{ found: Record<Check, number>; counters: Counters }> {
+  ): Promise<{ found: Record<Check, number>; counters: Counters; fault?: string }> {
     const place = { backend: this.adapter.backend, workspace: join(directory, "workspace"), workspaceIsPrivate: true };
     const profile = { ...place, shares: [], limits: {}, lasting: false, ...this.base, ...asked };
     const enclosure = await this.adapter.open(profile, `probe-${randomUUID()}`);
     try {
       const argv = [this.init, "probe", ...Object.values<string>(checks)];
+      const tunnelling = profile.tunnels ? tunnelFault(enclosure.guest) : undefined;
       const { stdout, outcome } = await collect(enclosure, { argv }, { timeoutMs: 60_000 });
       const lines = stdout.toString().trim().split("\n");
       const names = Object.keys(checks);
       if (lines.length !== names.length) throw new Error(outcome.refusal?.message ?? "the probe did not finish");
       const found = Object.fromEntries(names.map((name, index) => [name, Number(lines[index])]));
-      return { found: found as Record<Check, number>, counters: await enclosure.whole.counters() };
+      return {
+        found: found as Record<Check, number>,
+        counters: await enclosure.whole.counters(),
+        fault: await tunnelling,
+      };
     } finally {
       await enclosure.close();
     }

@@ -40,7 +40,7 @@ export function portHandlers(ports: Ports): ServiceImpl<typeof PortService> {
       await Promise.race([fed, tunnel.gone]);
     } catch {
       context.signal.throwIfAborted();
-      failure ??= refuse(RefusalCode.SANDBOX_NOT_RUNNING, `sandbox ${sandbox} has ended; use one that runs`, "sandbox");
+      if (!failure) ports.explainCut(callerOf(context), sandbox, port);
     } finally {
       tunnel.destroy();
     }

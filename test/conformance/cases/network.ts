@@ -1,0 +1,47 @@
+import { randomBytes } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { Cordon } from "../../../src/client/index.js";
+import { listening } from "../../support/network.js";
+import type { Cases } from "../subject.js";
+
+const BODY = randomBytes(1024 * 1024);
+const site = () => listening(createServer((_request, response) => response.end(BODY)));
+const download = ({ address }, flags = "") => `busybox wget -q ${flags} -O got http://${address}/`;
+
+export const network: Cases = {
+  tcp_tunnels: {
+    async "an allowed host is reached through the proxy, and no other is"(subject) {
+      using allowed = await site();
+      using other = await site();
+      const { path, run } = await subject.workspace();
+      const script = `${download(other)}; echo $?; ${download(allowed, "-Y off")}; echo $?; ${download(allowed)}; echo $?`;
+      const { stdout, record } = await run(script, { allow: [allowed.address] });
+      expect([stdout, allowed.visits, other.visits]).toEqual(["1\n1\n0\n", 1, 0]);
+      expect(readFileSync(join(path, "got")).equals(BODY)).toBe(true);
+      expect(record.denials).toMatchObject([
+        { code: "egress.host-denied", message: expect.stringContaining(other.address) },
+      ]);
+    },
+
+    async "the proxy's variables and the CA certificates are there only when something is allowed"(subject) {
+      const script = 'env | grep -ci proxy; grep -hc -m 1 "BEGIN CERTIFICATE" "$SSL_CERT_FILE"; ls -A /dev/shm';
+      expect((await subject.run(script, { allow: ["127.0.0.1:9"] })).stdout).toBe("7\n1\n.ca-certificates.crt\n");
+      expect((await subject.run(script)).stdout).toBe("0\n");
+    },
+
+    async "a lasting sandbox downloads a file, and serves it through a forwarded port"(subject) {
+      using allowed = await site();
+      const { id, spawn } = await subject.sandbox({ allow: [allowed.address] });
+      await spawn(`${download(allowed)} && busybox httpd -f -p 127.0.0.1:8000`);
+      await using cordon = new Cordon({ socket: subject.daemon.socket });
+      const box = await cordon.openSandbox(id);
+      await box.waitForPort(8000);
+      await using forward = await box.forward(8000);
+      const served = await (await fetch(`${forward.url}got`)).arrayBuffer();
+      expect(BODY.equals(Buffer.from(served))).toBe(true);
+    },
+  },
+};
