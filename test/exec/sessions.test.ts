@@ -121,3 +121,9 @@ test("a signal to an exec that has ended reaches what it left running", async ()
   await execs.signalExec({ exec, noKill: true });
   await expect.poll(isThere, PATIENTLY).toBe(false);
 });
+
+test("input to a terminal that the command has closed is refused once it is full", async () => {
+  const session = await start("exec sleep 60 <&- >&- 2>&-", { tty: true });
+  expect((await refusalFrom(write(session, "line\n".repeat(200_000)))).code).toBe("session.input-closed");
+  await sessions.signalSession({ session, signal: Signal.KILL });
+});

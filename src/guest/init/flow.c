@@ -57,12 +57,18 @@ void input_close(struct input *input) {
   input->size = 0;
 }
 
+// A terminal that nobody has open any more fills up, and then polls as ready for ever.
+static bool is_hung_up(int fd) {
+  struct pollfd look = {.fd = fd};
+  return poll(&look, 1, 0) > 0;
+}
+
 static void on_writable(void *subject) {
   struct input *input = subject;
   if (input->fd < 0 || input->size == 0) return;
   ssize_t count = write(input->fd, input->waiting, input->size);
   if (count < 0) {
-    if (errno == EAGAIN || errno == EINTR) return;
+    if (errno == EINTR || (errno == EAGAIN && !is_hung_up(input->fd))) return;
     input_close(input);
     channel_send(INPUT_BROKEN, input->id, NULL, 0);
     return;
