@@ -5,7 +5,14 @@ export const CLOSED_PIPE_STATUS = 141;
 
 /** Resolves once the stream has passed the data on, so awaiting it is backpressure. */
 export function write(stream: Writable, data: string | Uint8Array): Promise<void> {
-  return new Promise((resolve, reject) => stream.write(data, (error) => (error ? reject(error) : resolve())));
+  return new Promise((resolve, reject) =>
+    stream.write(data, (error) => {
+      if (!error) return resolve();
+      // Unexplained, a full disk here would read as the daemon's.
+      const { code, syscall } = error as NodeJS.ErrnoException;
+      reject(Object.assign(new Error(`cannot write the output: ${error.message}`), { code, syscall }));
+    }),
+  );
 }
 
 export async function flushed(stream: Writable): Promise<void> {

@@ -38,6 +38,8 @@ function parse(cli: VerbParser, { args, flags, verb }: Invocation, context: Base
       missing.length > 0 && firstLine.startsWith("Command not found")
         ? `${missing.join(" and ")} must be given`
         : firstLine.replace(/\.$/, "").replace(/^./, (letter) => letter.toLowerCase());
-    throw new UsageError(`${cause}; see \`cordon ${verb?.path} --help\``);
+    const needsDashes = /\bARGV\b/i.test(cli.definitions()[0]?.usage ?? "") && !args.includes("--");
+    const hint = needsDashes && missing.length === 0 ? "; the command to run goes after --" : "";
+    throw new UsageError(`${cause}${hint}; see \`cordon ${verb?.path} --help\``);
   }
 }

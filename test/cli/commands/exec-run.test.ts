@@ -129,11 +129,16 @@ describe("exec run", () => {
     expect(await running()).toEqual([]);
   });
 
+  test("a command whose flags are taken for Cordon's is told to go after --", async () => {
+    const { status, stderr } = await cli(["exec", "run", "--workspace", workspace, "ls", "-l"], { env });
+    expect([status, stderr]).toEqual([2, expect.stringContaining("goes after --")]);
+  });
+
   test("output that cannot be written is a failure, and ends the command", async () => {
     const full = ["sh", "-c", '"$@" >/dev/full', "-", process.execPath, PROGRAM, ...shell("yes")];
     expect(await startProcess(full, { env }).done).toMatchObject({
       status: 1,
-      stderr: expect.stringContaining("ENOSPC"),
+      stderr: expect.stringContaining("cannot write the output: ENOSPC"),
     });
     await expect.poll(running, PATIENTLY).toEqual([]);
   });
