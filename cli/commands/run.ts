@@ -1,6 +1,6 @@
 import type { Usage } from "clipanion";
 import { ExecRunRpc } from "../../gen/cli/exec-commands.js";
-import { THROWAWAY_LEASE_MS, Workspace } from "../../src/client/workspace.js";
+import { throwawayWorkspace } from "../../src/client/throwaway-workspace.js";
 import { relayExec } from "../exec/relay-exec.js";
 import { withTerminal } from "../exec/terminal-request.js";
 import { Interrupted, onInterrupt } from "../interrupts.js";
@@ -35,9 +35,7 @@ export class RunCommand extends ExecRunRpc {
 
   protected override async run(): Promise<number> {
     const request = withTerminal(this.request(), this.context);
-    // Under one operation id the workspace is the same too, or the command would conflict with its own first run.
-    const operationId = request.operationId && `${request.operationId}/workspace`;
-    const workspace = await Workspace.create(this.connection, { leaseTtlMs: THROWAWAY_LEASE_MS, operationId });
+    const workspace = await throwawayWorkspace(this.connection, request);
     try {
       if (this.#interrupted) return this.#interrupted.status;
       this.#relaying = true;

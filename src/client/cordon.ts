@@ -8,7 +8,8 @@ import { ExecHandle } from "./exec-handle.js";
 import { type FollowOptions, followEvents } from "./follow-events.js";
 import type { ExecOptions } from "./runner.js";
 import { Sandbox, type SandboxOptions } from "./sandbox.js";
-import { THROWAWAY_LEASE_MS, Workspace, type WorkspaceOptions } from "./workspace.js";
+import { throwawayWorkspace } from "./throwaway-workspace.js";
+import { Workspace, type WorkspaceOptions } from "./workspace.js";
 
 /** A daemon's sandboxes, workspaces and commands. Nothing is connected or started before the first call. */
 export class Cordon implements AsyncDisposable {
@@ -33,7 +34,7 @@ export class Cordon implements AsyncDisposable {
 
   /** Runs one command in a throwaway workspace. */
   async run(program: string, args: readonly string[] = [], options: ExecOptions = {}): Promise<ExecResult> {
-    await using workspace = await this.workspace({ leaseTtlMs: THROWAWAY_LEASE_MS, signal: options.signal });
+    await using workspace = await throwawayWorkspace(this.connection, options);
     return await workspace.exec(program, args, options);
   }
 

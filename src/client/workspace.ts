@@ -17,9 +17,6 @@ export interface WorkspaceOptions extends ForkOptions {
   storage?: { maxBytes?: number; maxInodes?: number };
 }
 
-/** How long a throwaway workspace outlives a client that was killed. */
-export const THROWAWAY_LEASE_MS = 30_000;
-
 const { createWorkspace, destroyWorkspace, forkWorkspace, getWorkspace, renewWorkspace } = WorkspaceService.method;
 
 /** A durable directory. Each command run on it gets a fresh sandbox. Disposing of it destroys it. */

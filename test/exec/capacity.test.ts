@@ -99,3 +99,16 @@ test("past the cap a transfer is refused, and one that ends or is left makes roo
   leave.abort();
   await expect.poll(busy, PATIENTLY).toBe(false);
 });
+
+test("a throwaway run that was turned away runs under its id, and from then on is replayed", async () => {
+  const operationId = "x".repeat(128);
+  const run = () => cordon.run("cat", ["/proc/sys/kernel/random/uuid"], { operationId });
+  const { exec } = await execs.startExec({ sandbox, argv: ["sleep", "60"] });
+  const queued = execs.run({ sandbox, argv: ["true"], operationId: "ahead" });
+  await expect.poll(() => waits("ahead"), PATIENTLY).toBe(true);
+  await expect(run()).rejects.toMatchObject({ code: "exec.capacity" });
+  await execs.signalExec({ exec, signal: Signal.KILL });
+  await queued;
+  const { stdout } = await run();
+  expect((await run()).stdout).toBe(stdout);
+});

@@ -1,0 +1,34 @@
+import { createHash } from "node:crypto";
+import { OperationService } from "../../gen/es/cordon/v1/operation_pb.js";
+import { WorkspaceService, WorkspaceState } from "../../gen/es/cordon/v1/workspace_pb.js";
+import type { Connection } from "./connection.js";
+import type { CreateOptions } from "./runner.js";
+import { unlessGone, Workspace } from "./workspace.js";
+
+/** How long a throwaway workspace outlives a client that was killed. */
+const LEASE_MS = 30_000;
+
+/**
+ * A workspace for the one command that has these options. Under one operation id it is the same workspace again, or
+ * the command would conflict with its own first run. It is a new one if that run was turned away and left the id unused.
+ */
+export async function throwawayWorkspace(
+  connection: Connection,
+  { operationId, signal }: CreateOptions,
+): Promise<Workspace> {
+  if (!operationId) return Workspace.create(connection, { leaseTtlMs: LEASE_MS, signal });
+  const idOf = (round: number): string =>
+    `${createHash("sha256").update(operationId).digest("base64url")}/workspace-${round}`;
+  const isUsed = async (operation: string): Promise<boolean> =>
+    Boolean(await connection.call(OperationService.method.getOperation, { operation }, { signal }).catch(unlessGone));
+  const { createWorkspace, getWorkspace } = WorkspaceService.method;
+  for (let round = 0; ; round++) {
+    const request = { leaseTtlMs: BigInt(LEASE_MS), operationId: idOf(round) };
+    const { workspace } = await connection.call(createWorkspace, request, { signal });
+    const found = await connection.call(getWorkspace, { workspace }, { signal }).catch(unlessGone);
+    const isReady = found && found.observation?.state === WorkspaceState.READY;
+    if (isReady || (!(await isUsed(idOf(round + 1))) && (await isUsed(operationId)))) {
+      return new Workspace(connection, workspace, LEASE_MS);
+    }
+  }
+}
