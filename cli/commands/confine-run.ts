@@ -6,6 +6,7 @@ import { enumNumber, enumWord } from "../../src/client/enum-words.js";
 import { type ConfineRequest, confineProfile } from "../../src/confine/confine-profile.js";
 import { ConfinedRun } from "../../src/confine/confined-run.js";
 import type { Outcome } from "../../src/confinement/command/command.js";
+import { requireNativeParts } from "../../src/host/installation.js";
 import { CordonCommand } from "../cordon-command.js";
 import { ConfinedOutput } from "../exec/confined-output.js";
 import { checkedInput, reportFailure } from "../failure.js";
@@ -49,6 +50,7 @@ export class ConfineRunCommand extends CordonCommand {
   protected override readonly refusalStatus = 2;
 
   protected async run(): Promise<number> {
+    requireNativeParts();
     const confined = new ConfinedRun(confineProfile(this.#request()));
     const stop = new AbortController();
     // Signals often come in pairs, from a terminal and from a parent. None cuts the cleaning up short.

@@ -8,6 +8,8 @@ interface Known {
   handle: ExecHandle;
   /** How far the model has been shown its output. */
   read: Offsets;
+  /** How many of its denied connections the model has been told of. */
+  denials: number;
 }
 
 export interface Waiting {
@@ -25,7 +27,7 @@ export class Commands {
 
   add(handle: ExecHandle): string {
     const id = `c${this.#known.size + 1}`;
-    this.#known.set(id, { handle, read: { stdout: 0, stderr: 0 } });
+    this.#known.set(id, { handle, read: { stdout: 0, stderr: 0 }, denials: 0 });
     return id;
   }
 
@@ -80,7 +82,9 @@ export class Commands {
     const known = this.#get(id);
     const record = transcript.outcome?.observation ?? (await known.handle.show());
     known.read = { stdout: transcript.stdout.end, stderr: transcript.stderr.end };
-    return transcript.text(id, record);
+    const denials = record.denials.slice(known.denials);
+    known.denials = record.denials.length;
+    return transcript.text(id, record, denials);
   }
 
   #get(id: string): Known {

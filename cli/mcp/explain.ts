@@ -1,6 +1,7 @@
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 
 const ASK_TO_RESTART = "ask the user to check Cordon and to restart this MCP server";
+const ASK_TO_ALLOW = "do without it, or ask the user to add it to this MCP server's --allow";
 
 /** The daemon's cures name flags, which a model has none of. */
 const CURES = new Map([
@@ -15,6 +16,8 @@ const CURES = new Map([
     "sandbox.not-running",
     "its processes and files are gone, apart from writable shares and a workspace that the user named. Call again to get a new sandbox",
   ],
+  ["egress.host-denied", ASK_TO_ALLOW],
+  ["egress.address-denied", ASK_TO_ALLOW],
   ["daemon.unreachable", ASK_TO_RESTART],
   ["host.failure", `this is no fault of the command: ${ASK_TO_RESTART}`],
 ]);

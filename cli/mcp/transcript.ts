@@ -1,4 +1,5 @@
 import type { Exec } from "../../gen/es/cordon/v1/exec_pb.js";
+import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import type { Outcome } from "../../src/client/outcome.js";
 import type { OutputEvent, StreamName } from "../../src/client/output-cursor.js";
 import { Excerpt } from "./excerpt.js";
@@ -27,8 +28,9 @@ export class Transcript {
   }
 
   /** The status comes first, where no output can pass for it. */
-  text(id: string, record: Exec): string {
-    const parts = [this.#status(id), this.#stream(id, "stdout", record), this.#stream(id, "stderr", record)];
+  text(id: string, record: Exec, denials: Refusal[]): string {
+    const denied = denials.map((denial) => `The sandbox was denied a connection. ${explain(denial)}`);
+    const parts = [this.#status(id), ...denied, this.#stream(id, "stdout", record), this.#stream(id, "stderr", record)];
     if (this.stdout.size + this.stderr.size === 0) parts.push(this.outcome ? "(no output)" : "(no new output)");
     return parts.filter(Boolean).join("\n");
   }

@@ -5,3 +5,4 @@ need 'has qemu-system-x86_64' qemu-system-x86 qemu-system-x86-core qemu-system-x
 need 'has zstd' zstd zstd zstd zstd
 need 'has busctl' systemd systemd systemd systemd
 need 'test -e /usr/lib/systemd/user/dbus.socket' dbus-user-session dbus-common dbus dbus-1
+need 'has jq' jq jq jq jq

@@ -17,3 +17,5 @@ need 'has umoci' umoci umoci umoci umoci
 need 'has busybox && ! ldd "$(command -v busybox)"' busybox-static busybox busybox busybox-static
 need 'has docker-registry || has registry' docker-registry docker-distribution distribution distribution-registry
 need 'has xz' xz-utils xz xz xz
+need 'has zsh' zsh zsh zsh zsh
+need 'has fish' fish fish fish fish

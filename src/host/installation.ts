@@ -1,11 +1,21 @@
+import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
+import { StartupError } from "./startup-error.js";
 
 const require = createRequire(import.meta.url);
 
 /** A path inside the installed package, which is the same from the sources and from the bundle. */
 export function packagePath(...parts: string[]): string {
   return join(dirname(require.resolve("cordon/package.json")), ...parts);
+}
+
+export const REBUILD = "run `npm rebuild` where Cordon is installed (`npm rebuild --global` for a global one)";
+
+/** Package managers may skip the install script that builds them. */
+export function requireNativeParts(): void {
+  if (existsSync(packagePath("dist/native/cordon-init"))) return;
+  throw new StartupError(`Cordon's native parts were not built, since its install script did not run; ${REBUILD}`);
 }
 
 export function cordonVersion(): string {

@@ -2,6 +2,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
+import { requireNativeParts } from "../host/installation.js";
 import type { Settings } from "../host/settings.js";
 import { StartupError } from "../host/startup-error.js";
 import { ControlPlane } from "../ledger/control-plane.js";
@@ -45,6 +46,7 @@ export interface Daemon {
 
 /** Resolves when the daemon has recovered and is listening. */
 export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
+  requireNativeParts();
   try {
     return await start(options);
   } catch (error) {

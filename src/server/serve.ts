@@ -35,7 +35,8 @@ export async function serve(options: ServeOptions = {}): Promise<void> {
   if (worker) settings.egressEnabled = false;
   const socketFd = account && (await becomeUser(account, paths, log));
   const daemon = await startDaemon({ ...paths, settings, log, metrics: true, worker, socketFd });
-  if (settings.tls) process.on("SIGHUP", () => renewTls(daemon, log));
+  // A service manager reloads by this signal, whatever the file holds.
+  if (settings.tls || options.config) process.on("SIGHUP", () => renewTls(daemon, log));
   const places = { ...paths, url: daemon.url };
   log.info(places, "serving");
   options.onReady?.(places);

@@ -1,6 +1,7 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { dirname } from "node:path";
 import Database from "better-sqlite3";
+import { REBUILD } from "../host/installation.js";
 import { StartupError } from "../host/startup-error.js";
 
 /** Where SQLite's file header keeps `user_version`. */
@@ -10,7 +11,7 @@ const VERSION_OFFSET = 60;
 export function openDatabase(path: string, migrations: readonly string[]): Database.Database {
   // SQLite writes to a file merely by opening and closing it, so a newer one is caught before that.
   refuseNewer(path, headerVersion(path), migrations.length);
-  const database = new Database(path, { timeout: 0 });
+  const database = connect(path);
   try {
     // The kernel drops this lock when the process dies, so it is also what keeps a second daemon out.
     database.pragma("locking_mode = EXCLUSIVE");
@@ -23,6 +24,17 @@ export function openDatabase(path: string, migrations: readonly string[]): Datab
   } catch (error) {
     database.close();
     throw explain(error, path);
+  }
+}
+
+function connect(path: string): Database.Database {
+  try {
+    return new Database(path, { timeout: 0 });
+  } catch (error) {
+    // The addon is loaded here, and fits one major version of Node. `tries` lists where a missing one was sought.
+    const { code, tries } = error as { code?: string; tries?: string[] };
+    if (code !== "ERR_DLOPEN_FAILED" && !tries) throw error;
+    throw new StartupError(`SQLite's addon was not built for Node ${process.version}; ${REBUILD}`);
   }
 }
 

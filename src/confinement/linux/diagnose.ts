@@ -29,8 +29,9 @@ export function diagnose(
   }
   const apparmor = "kernel.apparmor_restrict_unprivileged_userns";
   if (sysctl(apparmor) === "1") {
-    const programs = `${runtime ?? "bwrap"} and ${packagePath("dist/native/cordon-launch")}`;
-    const cure = `load an AppArmor profile that allows "userns" to ${programs}, or as root run: sysctl -w ${apparmor}=0`;
+    const copy = `copy ${packagePath("deploy/apparmor/cordon")} to /etc/apparmor.d`;
+    const adapt = `set @{CORDON} in it to "${packagePath()}"${runtime ? `, allow "userns" to ${runtime} as well` : ""}`;
+    const cure = `load Cordon's AppArmor profile: as root, ${copy}, ${adapt}, and run: apparmor_parser -r /etc/apparmor.d/cordon`;
     return obstacle(`AppArmor forbids user namespaces, since ${apparmor} is 1`, cure);
   }
   const masked = host.mounts.find(({ mountPoint }) => /^\/proc\/(?!sys\/fs\/binfmt_misc$|fs\/nfsd$)/.test(mountPoint));

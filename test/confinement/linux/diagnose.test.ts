@@ -8,7 +8,7 @@ const on = (files, mountPoints = []) =>
   });
 
 test.each([
-  ["kernel/apparmor_restrict_unprivileged_userns", "1\n", /AppArmor profile/],
+  ["kernel/apparmor_restrict_unprivileged_userns", "1\n", /AppArmor profile: as root, copy .*deploy\/apparmor\/cordon/],
   ["kernel/unprivileged_userns_clone", "0\n", /sysctl -w kernel.unprivileged_userns_clone=1/],
   ["user/max_user_namespaces", "0\n", /sysctl -w user.max_user_namespaces=/],
 ])("%s is named with its cure", (name, value, cure) => {
