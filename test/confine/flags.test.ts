@@ -93,7 +93,7 @@ describe("--ro", () => {
     const script = "awk 1 /etc/passwd";
     for (const paths of [
       ["/etc/passwd", "/etc/os-release", "/usr/bin/awk", "/bin", "/usr/share"],
-      ["/etc", "/usr", "/tmp"],
+      ["/etc", "/usr", "/tmp", "/var/tmp"],
     ]) {
       expect(await run(["--ro", JSON.stringify(paths)], script)).toMatchObject({ stdout: passwd, stderr: "" });
     }

@@ -47,5 +47,8 @@ export function parseSource(text: string): ImageSource {
     const forms = "NAME[:TAG][@sha256:HEX], ./LAYOUT[:TAG] or ARCHIVE.tar";
     throw unusableImage(`${JSON.stringify(text)} names no image; write ${forms}`);
   }
+  if (!text.startsWith("docker://") && kindOf(`${repository}/oci-layout`)) {
+    throw unusableImage(`${JSON.stringify(text)} is also a layout here; write ./${text} or docker://${text}`);
+  }
   return { transport: "docker", name: repository, repository, tag, hex, isLoopback: LOOPBACK.test(repository) };
 }

@@ -32,7 +32,14 @@ export interface ImportOptions {
 /** A few compressed bytes can unpack to any size, so an import stops while this much is still free. */
 const LEAST_FREE = { bytes: 64 * 1024 * 1024, inodes: 1024 };
 const DISK_WATCH_MS = 20;
-const CHECK_SOURCE = 'check the source; a layout is written ./PATH[:TAG], and a private registry needs "skopeo login"';
+
+const CURES: Record<ImageSource["transport"], string> = {
+  docker: 'check the name and the network; a private registry needs "skopeo login"',
+  oci: "check the layout, and where it has several images add :TAG",
+  "oci-archive": "check the archive, and where it has several images add :TAG",
+  "docker-archive":
+    "check that docker save wrote it, or write oci-archive:PATH; of several images choose one with :NAME:TAG",
+};
 
 function watchDisk(directory: string, stop: AbortController): Disposable {
   const timer = setInterval(() => {
@@ -118,7 +125,13 @@ class Import {
   }
 
   #skopeo(args: string[], progressFd?: number): Promise<Buffer> {
-    const options = { purpose: "read it", cure: CHECK_SOURCE, signal: this.options.signal, cwd: this.work, progressFd };
+    const options = {
+      purpose: "read it",
+      cure: CURES[this.source.transport],
+      signal: this.options.signal,
+      cwd: this.work,
+      progressFd,
+    };
     return runTool([imageTool("skopeo"), "--tmpdir", this.work, ...args], options);
   }
 }

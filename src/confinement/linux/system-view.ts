@@ -75,7 +75,9 @@ export class SystemView {
     for (const path of this.#live) entries.push(["--ro-bind", path, path]);
     return [
       ...entries.flatMap(([option, source, path]) => [option, source, root + path]),
-      ...["--dir", `${root}/run`, "--dir", `${root}/var`, "--symlink", "../tmp", `${root}/var/tmp`],
+      ...["--dir", `${root}/run`, "--dir", `${root}/var`],
+      // Nothing can be mounted on a link.
+      ...(guests.some((guest) => isWithin(guest, "/var/tmp")) ? [] : ["--symlink", "../tmp", `${root}/var/tmp`]),
     ];
   }
 }

@@ -10,7 +10,7 @@ import { prepareRoot } from "../image/prepare-root.js";
 import { lastMessage } from "../last-message.js";
 import { launcherArgv, STAGE } from "../launch/launch.js";
 import { diagnose } from "../linux/diagnose.js";
-import type { Obstacle } from "../obstacle.js";
+import { Obstacle } from "../obstacle.js";
 import { Prober } from "../probe/prober.js";
 import { BASE_ENVIRONMENT, type Profile } from "../profile.js";
 import { isRoot, type Staging } from "../share/staging.js";
@@ -48,6 +48,10 @@ export class OciAdapter extends HostAdapter {
   }
 
   protected diagnose(failure: string): Obstacle {
+    if (/not defined: -preserve-fds/.test(failure)) {
+      const cause = `${this.#runtime?.path} passes no descriptors in, so a command cannot join the cgroup that limits it`;
+      return new Obstacle(cause, "use runc or crun; for a kernel that is not the host's, use --backend vm");
+    }
     return diagnose(lastMessage(failure), undefined, this.#runtime?.path);
   }
 

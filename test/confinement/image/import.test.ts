@@ -2,7 +2,7 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { appendFileSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { parseSource } from "../../../src/confinement/image/image-source.js";
@@ -59,6 +59,7 @@ test("a source's form says whether it is a registry's name or a path", () => {
   expect(parseSource("test")).toMatchObject({ transport: "docker" });
   expect(parseSource("./test:v1")).toMatchObject({ transport: "oci", name: "test", tag: "v1" });
   for (const text of ["", "-x", "a b", "a@sha256:short"]) expect(() => parseSource(text)).toThrow("names no image");
+  expect(() => parseSource(`test/../${relative(".", rig().layout)}`)).toThrow("is also a layout");
   expect(() => parseSource("nowhere.tar")).toThrow("does not exist");
 });
 

@@ -20,7 +20,8 @@ export const file_cordon_v1_facts: GenFile = /*@__PURE__*/
  */
 export type Facts = Message<"cordon.v1.Facts"> & {
   /**
-   * Runs a command in namespaces of its own, and ends its whole tree.
+   * Runs a command, and ends its whole tree. A confining adapter gives it
+   * namespaces of its own.
    *
    * @generated from field: optional bool process_run = 1;
    */

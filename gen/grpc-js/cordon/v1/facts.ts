@@ -66,7 +66,10 @@ export function backendToJSON(object: Backend): string {
  * absent, never false.
  */
 export interface Facts {
-  /** Runs a command in namespaces of its own, and ends its whole tree. */
+  /**
+   * Runs a command, and ends its whole tree. A confining adapter gives it
+   * namespaces of its own.
+   */
   processRun?:
     | boolean
     | undefined;
