@@ -3,7 +3,6 @@ import type { Backend, Capability } from "../../gen/es/cordon/v1/facts_pb.js";
 import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import type { Hardening } from "../guest/guest.js";
 import { landlockKnowsSockets } from "../host/syscalls.js";
-import { hasErrno } from "../host/tree/errno.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 import type { Adapter, Enclosure, Site } from "./adapter.js";
 import { Findings } from "./findings.js";
@@ -58,9 +57,6 @@ export async function openOnHost(
   await enclosure.start(hardening);
   return enclosure;
 }
-
-/** The kernel refuses a right that it does not know, and has no ruleset to give when Landlock is off. */
-export const lacksLandlock = (error: unknown): boolean => hasErrno(error, "EINVAL", "ENOSYS", "EOPNOTSUPP");
 
 /** An adapter whose commands run on the host's kernel. Such adapters differ only in what makes the namespaces. */
 export abstract class HostAdapter implements Adapter {

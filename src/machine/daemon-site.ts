@@ -4,6 +4,7 @@ import type { Site } from "../confinement/adapter.js";
 import { Cgroup, type GroupPaths } from "../confinement/cgroup/cgroup.js";
 import { V1, V2 } from "../confinement/cgroup/dialect.js";
 import { ownGroup } from "../confinement/cgroup/owned-group.js";
+import { hasDeadOwner } from "../confinement/cgroup/owner-name.js";
 import { Obstacle } from "../confinement/obstacle.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 
@@ -43,6 +44,15 @@ export async function openDaemonSite(stateDir: string): Promise<DaemonSite> {
     writeFileSync(`${notePath}.new`, JSON.stringify(note));
     renameSync(`${notePath}.new`, notePath);
   });
+  if (!(owned instanceof Obstacle)) {
+    // On cgroup v2 a daemon that is alone in its root moves to a leaf, which a crash leaves behind.
+    const leaves = owned.root.childNames().filter((name) => hasDeadOwner(name, "cordon-self"));
+    for (const name of leaves)
+      await owned.root
+        .at(name)
+        .removeIfEmpty()
+        .catch(() => {});
+  }
   return {
     scratch,
     group: owned instanceof Obstacle ? owned : owned.group,

@@ -30,7 +30,8 @@ export async function settleKernel(machine: GuestMachine): Promise<void> {
   await Promise.all([
     machine.mount({ source: "proc", target: BOOT.proc, type: "proc" }),
     machine.mount({ source: "cgroup", target: BOOT.groups, type: "cgroup2" }),
-    machine.writeFile(`${BOOT.groups}/cgroup.subtree_control`, "+memory +pids"),
+    // With `cpu`, all commands together get no more time than the init, so a flood of them cannot silence it.
+    machine.writeFile(`${BOOT.groups}/cgroup.subtree_control`, "+memory +pids +cpu"),
     ...Object.entries(SYSCTLS).map(([name, value]) => machine.writeFile(`${BOOT.proc}/sys/${name}`, value)),
   ]);
 }

@@ -1,7 +1,8 @@
 import { join } from "node:path";
+import { landlockKnowsSockets } from "../../host/syscalls.js";
 import type { Enclosure, Site } from "../adapter.js";
 import { Cgroup } from "../cgroup/cgroup.js";
-import { lacksLandlock, openOnHost, writablePaths } from "../host-adapter.js";
+import { openOnHost, writablePaths } from "../host-adapter.js";
 import { launcherArgv } from "../launch/launch.js";
 import { findBubblewrap } from "../linux/linux-adapter.js";
 import { type Bubblewrap, isolation } from "../linux/render-launch.js";
@@ -32,7 +33,6 @@ export interface JailPlan {
 export class QemuJail {
   #bubblewrap: Bubblewrap | undefined;
   #view: SystemView | undefined;
-  #landlock = true;
 
   constructor(private readonly site: Site) {}
 
@@ -51,19 +51,9 @@ export class QemuJail {
       cpus: sharesCpus ? profile.limits.cpus : undefined,
     };
     const writable = ["/dev", ...writablePaths(profile).map((path) => GUEST_TREE + path)];
-    const hardening = { filter: qemuFilter(profile), writable: this.#landlock ? writable : undefined };
-    try {
-      const jail = await openOnHost(this.site, { ...profile, limits, lasting: false }, name, {
-        argv,
-        staging,
-        hardening,
-      });
-      return { jail, mounts: staging.mounts };
-    } catch (error) {
-      if (!hardening.writable || !lacksLandlock(error)) throw error;
-      this.#landlock = false;
-      return this.open(plan);
-    }
+    const hardening = { filter: qemuFilter(profile), writable: landlockKnowsSockets() ? writable : undefined };
+    const bounded = { ...profile, limits, lasting: false };
+    return { jail: await openOnHost(this.site, bounded, name, { argv, staging, hardening }), mounts: staging.mounts };
   }
 
   #render({ profile, name, shape, files }: JailPlan): { argv: string[]; staging: Staging } {

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
 import type { Adapter, Site } from "../adapter.js";
 import { Findings } from "../findings.js";
@@ -12,7 +13,7 @@ import { MachineImage } from "./machine-image.js";
 import { type MachineOrder, Machines } from "./machines.js";
 import { BootError } from "./qemu.js";
 import { type Accelerator, shapeFor } from "./shape.js";
-import { VmCache, vmDirectory } from "./vm-cache.js";
+import { preparedDirectory, VmCache } from "./vm-cache.js";
 import { VmEnclosure } from "./vm-enclosure.js";
 
 const BOOT_ID = "/proc/sys/kernel/random/boot_id";
@@ -20,13 +21,11 @@ const BOOT_ID = "/proc/sys/kernel/random/boot_id";
 /** A QEMU guest with a kernel of its own. */
 export class VmAdapter implements Adapter {
   readonly backend = Backend.VM;
-  readonly #cache: VmCache;
   readonly #machines: Machines;
   #image: MachineImage | undefined;
   #accelerator: Accelerator = "tcg";
 
   constructor(private readonly site: Site) {
-    this.#cache = new VmCache(vmDirectory(site.vmDir), new VmCache(join(site.scratch, "vm-cache")));
     this.#machines = new Machines(site);
   }
 
@@ -57,16 +56,17 @@ export class VmAdapter implements Adapter {
   async #prove(accelerator: Accelerator, only?: Profile): Promise<Capability> {
     this.#accelerator = accelerator;
     const findings = new Findings(this.backend);
+    const hostBootId = readFileSync(BOOT_ID, "utf8");
     const bootIds = new Set<string>();
     const open = async (profile: Profile, name: string): Promise<VmEnclosure> => {
       const enclosure = await this.open(profile, name);
-      bootIds.add(await enclosure.qemu.machine.readFile(BOOT_ID).catch(() => readFileSync(BOOT_ID, "utf8")));
+      bootIds.add(await enclosure.qemu.machine.readFile(BOOT_ID).catch(() => hostBootId));
       return enclosure;
     };
     const prober = new Prober({ backend: this.backend, open }, this.site, findings, `/etc/${INIT_NAME}`);
     await prober.proveSandbox();
     await prober.proveShares(true, only);
-    findings.record("ownKernel", !bootIds.has(readFileSync(BOOT_ID, "utf8")), {
+    findings.record("ownKernel", !bootIds.has(hostBootId), {
       cause: "the guest did not show a boot of its own",
       cure: 'run "cordon vm prepare" with another kernel',
     });
@@ -76,9 +76,11 @@ export class VmAdapter implements Adapter {
 
   /** Read each time, since `vm prepare` may run beside a daemon. */
   #currentImage(): MachineImage {
-    const manifest = this.#cache.manifest();
-    const same = this.#image && JSON.stringify(this.#image.manifest) === JSON.stringify(manifest);
-    this.#image = same && this.#image ? this.#image : new MachineImage(this.#cache, manifest);
+    const cache = new VmCache(preparedDirectory(this.site.vmDir), new VmCache(join(this.site.scratch, "vm-cache")));
+    const manifest = cache.manifest();
+    if (this.#image?.cache.directory !== cache.directory || !isDeepStrictEqual(this.#image.manifest, manifest)) {
+      this.#image = new MachineImage(cache, manifest);
+    }
     return this.#image;
   }
 

@@ -9,6 +9,7 @@ import type { Accelerator } from "./shape.js";
 
 const FORMAT = 1;
 const MANIFEST = "manifest.json";
+const ROOTS_DIRECTORY = "/var/cache/cordon/vm";
 /** How many files of each made kind are kept. The least recently used go first. */
 const MOST_KEPT = 8;
 /** A file that has been half written for this long has lost its writer. */
@@ -30,11 +31,18 @@ export function nameFor(kind: string, ...parts: (string | Uint8Array)[]): string
   return `${hash.digest("hex").slice(0, 32)}.${kind}`;
 }
 
+/** Where this user prepares. */
 export function vmDirectory(named?: string): string {
-  const { env } = process;
-  const cacheHome =
-    process.geteuid?.() === 0 ? "/var/cache" : env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache");
-  return resolve(named || env.CORDON_VM_DIR || join(cacheHome, "cordon/vm"));
+  const { CORDON_VM_DIR, XDG_CACHE_HOME, HOME } = process.env;
+  if (named || CORDON_VM_DIR || process.geteuid?.() === 0) return resolve(named || CORDON_VM_DIR || ROOTS_DIRECTORY);
+  return resolve(XDG_CACHE_HOME || join(HOME || homedir(), ".cache"), "cordon/vm");
+}
+
+/** Where this user's machines start from. One who has named and prepared nothing gets what root prepared. */
+export function preparedDirectory(named?: string): string {
+  const own = vmDirectory(named);
+  if (named || process.env.CORDON_VM_DIR) return own;
+  return [own, ROOTS_DIRECTORY].find((directory) => existsSync(join(directory, MANIFEST))) ?? own;
 }
 
 /** The kernel, and what is made from it, shared by every Cordon process of one user. A file appears whole or not at all. */

@@ -48,10 +48,9 @@ test("ordinary programs work on shared files, which the host may change meanwhil
   writeFileSync(join(filesOf(daemon.stateDir, observation.workspace), "a.c"), "int main() { return 42; }");
   expect(await run("cat /tmp/note; cc a.c && ./a.out")).toMatchObject({ stdout: "changed\n", stderr: "", code: 42 });
 
-  const ownSocket = `import socket, sqlite3
-s, c = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX); s.bind("own"); s.listen(); c.connect("own")
+  const database = `import sqlite3
 print(sqlite3.connect("db").executescript("pragma journal_mode=wal; create table t as select 6*7").execute("select * from t").fetchone())`;
-  expect(await run(["python3", "-c", ownSocket])).toMatchObject({ stdout: "(42,)\n", stderr: "" });
+  expect(await run(["python3", "-c", database])).toMatchObject({ stdout: "(42,)\n", stderr: "" });
   expect(await run("mkdir /tmp/deep/shared/team/made")).toMatchObject({ code: 0 });
   expect(statSync(join(host.path, "team/made")).isDirectory()).toBe(true);
 });

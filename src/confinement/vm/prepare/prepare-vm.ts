@@ -1,10 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
-import { mkdir, mkdtemp, realpath } from "node:fs/promises";
+import { mkdir, readdir, realpath } from "node:fs/promises";
 import { join } from "node:path";
 import { sandboxIdentity } from "../../../host/sandbox-identity.js";
 import { removeTree } from "../../../host/tree/remove-tree.js";
 import type { Site } from "../../adapter.js";
 import { ownGroup } from "../../cgroup/owned-group.js";
+import { hasDeadOwner, ownerName } from "../../cgroup/owner-name.js";
 import { Obstacle } from "../../obstacle.js";
 import { findQemu, MachineImage } from "../machine-image.js";
 import { Machines } from "../machines.js";
@@ -15,6 +16,7 @@ import { distributionKernel, type KernelFiles } from "./distribution-kernel.js";
 import { readKernel } from "./read-kernel.js";
 import { readModules } from "./read-modules.js";
 
+const SCRATCH_PREFIX = "prepare";
 const GIB = 1024 ** 3;
 /** The limits of the probes, of an exec on a workspace, of `confine run` and of a lasting sandbox. */
 const USUAL_LIMITS = [{ cpus: 1 }, {}, { memoryBytes: GIB }, { memoryBytes: 2 * GIB }];
@@ -94,8 +96,12 @@ export async function prepareVm(options: PrepareOptions): Promise<Prepared> {
   let scratch: string | undefined;
   try {
     await mkdir(cache.directory, { recursive: true });
+    for (const name of await readdir(cache.directory)) {
+      if (hasDeadOwner(name, SCRATCH_PREFIX)) await removeTree(cache.path(name));
+    }
     // Not in /tmp, which is often memory: a kernel's package unpacks to half a gigabyte.
-    scratch = await mkdtemp(join(await realpath(cache.directory), "prepare-"));
+    scratch = join(await realpath(cache.directory), ownerName(SCRATCH_PREFIX));
+    await mkdir(scratch, 0o700);
     const kernel = await storeKernel(
       cache,
       options.files ?? (await distributionKernel(scratch, options.say, options.signal)),
