@@ -13,6 +13,7 @@ const EXIT_PATIENCE_MS = 10_000;
 export class HostEnclosure implements Enclosure {
   readonly guest: Guest;
   #branches = 0;
+  #nextBranch: Cgroup | undefined;
   #closing: Promise<void> | undefined;
 
   /** `cleanUp` removes what else the adapter made, after the last process has gone. */
@@ -42,7 +43,24 @@ export class HostEnclosure implements Enclosure {
 
   async branch(limits: GroupLimits): Promise<Cgroup> {
     if (this.#closing) throw new Error("the sandbox was closed");
-    return this.whole.create(`exec-${++this.#branches}`, limits);
+    const tree = this.#nextBranch ?? this.#makeBranch();
+    this.#nextBranch = undefined;
+    // Where commands keep coming, the next one's group is made while this one runs. It ends with the sandbox.
+    if (this.#branches > 1) setImmediate(() => this.#makeAhead());
+    tree.limit(limits);
+    return tree;
+  }
+
+  #makeBranch(): Cgroup {
+    return this.whole.create(`exec-${++this.#branches}`);
+  }
+
+  #makeAhead(): void {
+    try {
+      if (!this.#closing) this.#nextBranch ??= this.#makeBranch();
+    } catch {
+      // The next command makes its own, and reports the cause.
+    }
   }
 
   close(): Promise<void> {

@@ -1,5 +1,4 @@
 import type { DescMethod } from "@bufbuild/protobuf";
-import { timestampNow } from "@bufbuild/protobuf/wkt";
 import { type Exec, type ExecRequest, ExecState, type ListExecsRequest } from "../../gen/es/cordon/v1/exec_pb.js";
 import type { Refusal } from "../../gen/es/cordon/v1/refusal_pb.js";
 import { ceilingsOf, underCeiling } from "../auth/ceilings-of.js";
@@ -7,11 +6,12 @@ import type { Command, Outcome } from "../confinement/command/command.js";
 import type { ControlPlane } from "../ledger/control-plane.js";
 import type { RunningOperation } from "../ledger/running-operation.js";
 import type { Machine } from "../machine/machine.js";
-import { RefusalCode, RefusalError, refusal, refusalOf, refuse } from "../refusal/refusal-error.js";
+import { RefusalCode, RefusalError, refusalOf, refuse } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
 import { checkRequest } from "./check-request.js";
+import { ExecBook, unknown } from "./exec-book.js";
 import { ExecQueue } from "./exec-queue.js";
-import { ExecTable, type RecordedBytes, withoutOutput } from "./exec-table.js";
+import { ExecTable } from "./exec-table.js";
 import { RecentOutput } from "./output/recent-output.js";
 import type { Place, Places } from "./place.js";
 import { type Manner, RunningExec } from "./running-exec.js";
@@ -36,6 +36,7 @@ export class Execs {
   /** Names the disk as the bound of a command that failed on this workspace, if it was. */
   diskLimitHit: (workspace: string, sinceMs: number) => Promise<Refusal | undefined> = async () => undefined;
   readonly table: ExecTable;
+  readonly book: ExecBook;
   readonly recent = new RecentOutput();
   readonly queue: ExecQueue;
   readonly #running = new Map<string, RunningExec>();
@@ -47,20 +48,9 @@ export class Execs {
     private readonly places: { workspace: Places; sandbox: Places },
   ) {
     this.table = new ExecTable(plane.store, plane.settings);
+    this.book = new ExecBook(plane, this.table);
     this.queue = new ExecQueue(plane.settings);
     plane.retention.register((nowMs, batch) => this.table.sweep(nowMs, batch));
-  }
-
-  /** Marks what the last daemon left running. Call it before any request. */
-  recover(): void {
-    this.plane.store.transaction(() => {
-      for (const { caller, record } of this.table.records.inState(ExecState.RUNNING)) {
-        const lost = { ...unknown(record), endedAt: timestampNow() };
-        this.table.end(lost);
-        const origin = { caller, operationId: record.operationId };
-        this.plane.events.append(origin, { kind: "exec.unknown", resource: record.id, refusal: lost.refusal });
-      }
-    });
   }
 
   /** Resolves with the exec's id once its program runs. A retry of the same operation gets the same exec. */
@@ -140,36 +130,28 @@ export class Execs {
       throw signal.aborted ? withdrawn() : error;
     });
     const exec = new RunningExec(caller, request, manner, operation.operationId, recordBytes);
+    const waited = manner === "streamed" || manner === "awaited";
+    const places = this.places[request.sandbox ? "sandbox" : "workspace"];
     let place: Place | undefined;
-    const leave = (): void => {
+    let accepted: Promise<void> | undefined;
+    const finish = async (outcome: Partial<Outcome>): Promise<void> => {
+      await accepted?.catch(() => {});
+      const ending = exec.endedWith(outcome);
+      // Nobody hears of the end before it is stored.
+      const record = this.#running.has(exec.id) ? await this.#store(operation, exec, ending) : ending;
       place?.leave();
       this.queue.leave(caller);
+      exec.settle(record);
     };
-    try {
-      const waited = manner === "streamed" || manner === "awaited";
-      place = await this.places[request.sandbox ? "sandbox" : "workspace"].reserve(
-        caller,
-        request,
-        waited,
-        exec,
-        ceilings,
-      );
-      if (this.#stopped) throw this.#stopped;
-      if (signal.aborted) throw withdrawn();
-      exec.assign(place);
-      this.#accept(operation, exec);
-    } catch (error) {
-      leave();
-      exec.settle(exec.endedWith({ refusal: refusalOf(error) }));
-      throw error;
-    }
 
     let command: Command;
     try {
-      command = await exec.start(place, request);
+      place = await places.reserve(caller, request, waited, exec, ceilings);
+      exec.assign(place);
+      accepted = this.#accept(operation, exec, signal);
+      command = await exec.start(place, request, accepted);
     } catch (error) {
-      leave();
-      this.#finish(operation, exec, { refusal: refusalOf(error) });
+      await finish({ refusal: refusalOf(error) });
       this.#running.delete(exec.id);
       throw error;
     }
@@ -178,71 +160,27 @@ export class Execs {
         const startedAt = Date.now() - (outcome.usage.wallMs ?? 0);
         outcome.refusal = await this.diskLimitHit(exec.record.workspace, startedAt).catch(() => undefined);
       }
-      leave();
-      this.#finish(operation, exec, outcome);
+      await finish(outcome);
       await command.vacated;
       this.#running.delete(exec.id);
     });
     return exec.id;
   }
 
-  #accept(operation: RunningOperation, exec: RunningExec): void {
-    const { record } = exec;
-    operation.accept(record.id, () => {
-      this.table.records.insert(exec.caller, record, { workspace: record.workspace, sandbox: record.sandbox });
-      const details = { workspace: record.workspace, ...(record.sandbox && { sandbox: record.sandbox }) };
-      this.plane.events.append(operation, { kind: "exec.accepted", resource: record.id, details });
-      this.plane.store.afterCommit(() => this.#running.set(record.id, exec));
+  #accept(operation: RunningOperation, exec: RunningExec, signal: AbortSignal): Promise<void> {
+    const { store } = this.plane;
+    return store.together(() => {
+      if (this.#stopped) throw this.#stopped;
+      if (signal.aborted) throw withdrawn();
+      this.book.accept(operation, exec.record);
+      store.afterCommit(() => this.#running.set(exec.id, exec));
     });
   }
 
-  /** Nobody hears of the end before it is stored. On a full disk the output gives way to the outcome. */
-  #finish(operation: RunningOperation, exec: RunningExec, outcome: Partial<Outcome>): void {
-    const whole = exec.endedWith(outcome);
-    const bytes = { stdout: exec.output.recorded("stdout"), stderr: exec.output.recorded("stderr") };
-    const record =
-      this.#tryToStore(operation, whole, bytes) ??
-      this.#tryToStore(operation, withoutOutput(whole)) ??
-      this.#giveUp(operation, whole);
-    if (record.stdout?.droppedBytes || record.stderr?.droppedBytes) this.recent.keep(exec.caller, exec.id, exec.output);
-    exec.settle(record);
+  async #store(operation: RunningOperation, { caller, id, output }: RunningExec, ending: Exec): Promise<Exec> {
+    const bytes = { stdout: output.recorded("stdout"), stderr: output.recorded("stderr") };
+    const record = await this.book.end(operation, ending, bytes);
+    if (record.stdout?.droppedBytes || record.stderr?.droppedBytes) this.recent.keep(caller, id, output);
+    return record;
   }
-
-  #tryToStore(operation: RunningOperation, record: Exec, bytes?: RecordedBytes): Exec | undefined {
-    const { id, exit, state, refusal } = record;
-    const write = (): void => {
-      this.table.end(record, bytes);
-      const details = {
-        state: ExecState[state].toLowerCase(),
-        ...(exit && { [`${exit.status.case}`]: `${exit.status.value}` }),
-      };
-      this.plane.events.append(operation, { kind: "exec.ended", resource: id, refusal, details });
-    };
-    try {
-      if (refusal && !exit) operation.fail(refusal, write);
-      else operation.end(write);
-      return record;
-    } catch (err) {
-      this.plane.log.error({ exec: id, err }, "cannot store the end of an exec");
-      return undefined;
-    }
-  }
-
-  #giveUp(operation: RunningOperation, record: Exec): Exec {
-    try {
-      operation.fail(OUTCOME_UNKNOWN);
-    } catch {
-      // The row still says running, which reads as unknown.
-    }
-    return unknown(withoutOutput(record));
-  }
-}
-
-const OUTCOME_UNKNOWN = refusal(
-  RefusalCode.OPERATION_OUTCOME_UNKNOWN,
-  "the daemon could not record how this command ended, and will not run it again; check its effects before you do",
-);
-
-function unknown(record: Exec): Exec {
-  return { ...record, state: ExecState.UNKNOWN, exit: undefined, refusal: OUTCOME_UNKNOWN };
 }

@@ -108,13 +108,16 @@ export class RunningExec implements Occupant {
     });
   }
 
-  /** Resolves once the program runs. */
-  async start(place: Place, request: ExecRequest): Promise<Command> {
+  /** Resolves once the program runs. Its process is made while `accepted` is committed, and released only after. */
+  async start(place: Place, request: ExecRequest, accepted: Promise<void>): Promise<Command> {
     const { stdin, terminal } = this.#record;
     const command = await place.hold({ stdin: stdin || request.input.length > 0, terminal, limits: place.limits });
-    if (this.#earlyEnd) {
+    try {
+      await accepted;
+      if (this.#earlyEnd) throw new RefusalError(this.#earlyEnd);
+    } catch (error) {
       command.kill();
-      throw new RefusalError(this.#earlyEnd);
+      throw error;
     }
     this.#command = command;
     this.output.connect(command.process);

@@ -81,7 +81,7 @@ export class Services {
     // Only a daemon that starts can be asked to free space.
     this.plane.store.clearing(() => {
       this.plane.ledger.recover();
-      this.execs.recover();
+      this.execs.book.recover();
     });
     await this.workspaces.recover();
     await this.sandboxes.recover();

@@ -1,18 +1,25 @@
 import { randomBytes } from "node:crypto";
 import Database from "better-sqlite3";
+import { type Deferred, deferred } from "../host/deferred.js";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
 import { migrations } from "./migrations.js";
 import { openDatabase } from "./open-database.js";
 
 export type SqlValue = string | number | bigint | Uint8Array | null;
 
-/** The daemon's SQLite database. Every call is synchronous, and a commit is on the disk when it returns. */
+interface Due {
+  write(): void;
+  done: Deferred<void>;
+}
+
+/** The daemon's SQLite database. A commit is on the disk before anybody hears of it. */
 export class Store {
   /** Called when the disk is full. Returns whether it made room, in which case the transaction is tried again. */
   makeRoom: (clearing: boolean) => boolean = () => false;
   #clearing = false;
   readonly #database: Database.Database;
   readonly #statements = new Map<string, Database.Statement<SqlValue[]>>();
+  readonly #due: Due[] = [];
   #afterCommit: (() => void)[] = [];
 
   constructor(path: string) {
@@ -44,8 +51,18 @@ export class Store {
   transaction<Result>(write: () => Result): Result {
     if (this.#database.inTransaction) return write();
     const result = this.#commit(write);
-    for (const effect of this.#afterCommit.splice(0)) effect();
+    this.#takeEffect();
     return result;
+  }
+
+  /**
+   * A transaction that shares its commit, and so its wait for the disk, with the others that fall due in this turn of
+   * the event loop. One that throws fails alone.
+   */
+  together(write: () => void): Promise<void> {
+    const done = deferred();
+    if (this.#due.push({ write, done }) === 1) setImmediate(() => this.#commitAll(this.#due.splice(0)));
+    return done.promise;
   }
 
   /** For commits on the way to freeing disk space. They alone get the last of the room that `makeRoom` can make. */
@@ -76,6 +93,26 @@ export class Store {
 
   close(): void {
     this.#database.close();
+  }
+
+  #commitAll(batch: Due[]): void {
+    try {
+      this.#commit(() => {
+        for (const { write } of batch) write();
+      });
+    } catch (error) {
+      for (const one of batch) {
+        if (batch.length > 1) this.#commitAll([one]);
+        else one.done.reject(error);
+      }
+      return;
+    }
+    this.#takeEffect();
+    for (const { done } of batch) done.resolve();
+  }
+
+  #takeEffect(): void {
+    for (const effect of this.#afterCommit.splice(0)) effect();
   }
 
   #commit<Result>(write: () => Result, mayRewind = true): Result {

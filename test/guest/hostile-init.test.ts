@@ -5,14 +5,15 @@ import { Channel } from "../../src/guest/channel.js";
 import { encodeFrame, Frame, MAX_CHUNK } from "../../src/guest/frame.js";
 import { FrameReader } from "../../src/guest/frame-reader.js";
 import { Guest } from "../../src/guest/guest.js";
+import { Tunnels } from "../../src/guest/tunnels.js";
 import { socketPair } from "../../src/host/syscalls.js";
 
 const runs = { seed: 1, numRuns: Number(process.env.FUZZ_RUNS ?? 200) };
 const TYPES = Object.values(Frame).filter((value) => typeof value === "number");
-const frame = fc.record({ type: fc.constantFrom(...TYPES), id: fc.nat(3), payload: fc.uint8Array({ maxLength: 16 }) });
+const frame = fc.record({ type: fc.constantFrom(...TYPES), id: fc.nat(4), payload: fc.uint8Array({ maxLength: 16 }) });
 const encode = ({ type, id, payload }) => encodeFrame(type, id, [payload]);
 
-/** A guest with a process (id 1) and a request (id 2) under way, whose init sends `bytes` and hangs up. */
+/** A guest with a process (id 1), a request (id 2) and a tunnel (id 3) under way, whose init sends `bytes` and hangs up. */
 async function answeredWith(bytes) {
   const [ours, theirs] = socketPair();
   const guest = new Guest(new Channel(ours));
@@ -24,7 +25,8 @@ async function answeredWith(bytes) {
     process.input.write(Buffer.alloc(300_000)),
     guest.system(),
   ];
-  const settled = Promise.allSettled(waits);
+  const tunnel = new Tunnels(guest).connect(80).then((opened) => opened.on("error", () => {}).resume().gone);
+  const settled = Promise.allSettled([...waits, tunnel]);
   const init = new Socket({ fd: theirs }).on("error", () => {}).resume();
   init.end(bytes);
   const reason = await guest.channel.closed;
