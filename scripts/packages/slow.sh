@@ -6,3 +6,4 @@ need 'has zstd' zstd zstd zstd zstd
 need 'has busctl' systemd systemd systemd systemd
 need 'test -e /usr/lib/systemd/user/dbus.socket' dbus-user-session dbus-common dbus dbus-1
 need 'has jq' jq jq jq jq
+need 'has chromium || has chromium-browser' chromium chromium chromium chromium

@@ -1,6 +1,8 @@
 # What `npm test` drives. Sourced by setup.sh.
 need 'has curl' curl curl curl curl
 need 'has git' git git git git
+need 'has wget' wget wget wget wget
+need '/usr/bin/python3 -m pip --version' python3-pip python3-pip python-pip python3-pip
 need 'has openssl' openssl openssl openssl openssl
 need 'has tmux' tmux tmux tmux tmux
 need 'has pgrep' procps procps-ng procps-ng procps
