@@ -78,7 +78,12 @@ export class FrontDoor {
     const caller = { name, readOnly: readOnly || callers.get(name)?.readOnly };
     if (method) checkAccess(caller, method);
     const holding = this.#allowanceOf(caller).open();
-    exchange.metering = { holding, maxRequestBytes, onRefusal: (refusal) => this.#record(caller, method, refusal) };
+    exchange.metering = {
+      method,
+      holding,
+      maxRequestBytes,
+      onRefusal: (refusal) => this.#record(caller, method, refusal),
+    };
     if (token) this.#underTokens.set(exchange, token);
     void exchange.closed.then(() => {
       holding.release();

@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import type { DescMessage, DescMethod } from "@bufbuild/protobuf";
 import { Code, type ConnectError, type ContextValues } from "@connectrpc/connect";
 import {
   encodeEnvelope,
@@ -14,15 +15,18 @@ import {
 import { setTrailerStatus } from "@connectrpc/connect/protocol-grpc";
 import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
 import type { Holding } from "../../auth/allowance.js";
-import { refusalOf } from "../../refusal/refusal-error.js";
+import { RefusalError } from "../../refusal/refusal-error.js";
 import { HttpExchange } from "../http-exchange.js";
 import { wireError } from "../wire-error.js";
 import { isFramed, RequestMeter } from "./request-meter.js";
+import { screenMessages } from "./screen-messages.js";
 
 /** How long a caller gets to read its refusal. */
 const DELIVERY_MS = 2000;
 
 export interface Metering {
+  /** Absent for a path that is no RPC. */
+  method?: DescMethod;
   holding: Holding;
   maxRequestBytes: number;
   onRefusal(refusal: Refusal): void;
@@ -36,7 +40,12 @@ export class RemoteExchange extends HttpExchange {
   override read(contextValues: ContextValues): UniversalServerRequest {
     const request = super.read(contextValues);
     const { metering } = this;
-    return metering ? { ...request, body: this.#received(request.body as AsyncIterable<Buffer>, metering) } : request;
+    if (!metering?.method) return request;
+    // A GET has its message in the query, which is small only as long as it cannot be inflated.
+    const url = new URL(request.url);
+    url.searchParams.delete("compression");
+    const body = this.#screened(request.body as AsyncIterable<Buffer>, metering, metering.method.input);
+    return { ...request, url: url.href, body };
   }
 
   override write(response: UniversalServerResponse): Promise<void> {
@@ -69,23 +78,36 @@ export class RemoteExchange extends HttpExchange {
     }
   }
 
-  async *#received(body: AsyncIterable<Buffer>, metering: Metering): AsyncGenerator<Buffer> {
-    const meter = new RequestMeter(this.request.headers, metering.maxRequestBytes);
+  async *#screened(body: AsyncIterable<Buffer>, metering: Metering, schema: DescMessage): AsyncGenerator<Uint8Array> {
+    const { headers } = this.request;
     try {
-      for await (const chunk of body) {
-        try {
-          metering.holding.hold("request", meter.after(chunk));
-        } catch (error) {
-          metering.onRefusal(refusalOf(error));
-          this.refuse(refusalOf(error)).catch(() => this.drop());
-        }
+      for await (const message of screenMessages(
+        this.#counted(body, metering),
+        headers,
+        schema,
+        metering.maxRequestBytes,
+      )) {
         if (this.isAbandoned) break;
-        yield chunk;
+        yield message;
       }
+    } catch (error) {
+      if (!(error instanceof RefusalError)) throw error;
+      metering.onRefusal(error.refusal);
+      this.refuse(error.refusal).catch(() => this.drop());
     } finally {
       if (this.isAbandoned) this.request.resume();
     }
     // Never a clean end, which a handler would take for a whole request.
+    this.signal.throwIfAborted();
+  }
+
+  async *#counted(body: AsyncIterable<Buffer>, { holding, maxRequestBytes }: Metering): AsyncGenerator<Buffer> {
+    const meter = new RequestMeter(this.request.headers, maxRequestBytes);
+    for await (const chunk of body) {
+      this.signal.throwIfAborted();
+      holding.hold("request", meter.after(chunk));
+      yield chunk;
+    }
     this.signal.throwIfAborted();
   }
 

@@ -1,10 +1,14 @@
 import { execFile } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { promisify } from "node:util";
 import { create, toBinary } from "@bufbuild/protobuf";
+import { createClient } from "@connectrpc/connect";
+import { compressionGzip, createConnectTransport } from "@connectrpc/connect-node";
 import { credentials, Metadata } from "@grpc/grpc-js";
 import { afterAll, expect, test } from "vitest";
-import { ExecRequestSchema } from "../../../gen/es/cordon/v1/exec_pb.js";
+import { ExecRequestSchema, ExecService } from "../../../gen/es/cordon/v1/exec_pb.js";
 import { ExecRequest, ExecServiceClient } from "../../../gen/grpc-js/cordon/v1/exec.js";
+import { Cordon } from "../../../src/client/cordon.js";
 import { listeningPlace } from "../../../src/server/network/listening-place.js";
 import { readTls } from "../../../src/server/network/read-tls.js";
 import { cli, PATIENTLY, startCli } from "../../support/cli.js";
@@ -52,6 +56,29 @@ test("a stock grpc-js client streams over TLS, and reads a refusal's code", asyn
   client.close();
   expect(events.map(({ stdout }) => stdout?.data ?? "").join("")).toBe("hi\n");
   expect([error.code, error.metadata.get("cordon-code")]).toEqual([16, ["auth.credential-missing"]]);
+});
+
+test("the largest valid requests pass, in the clear and gzipped, and so does a file of many messages", async () => {
+  const argv = ["sh", "-c", "echo $#", ...Array(65_533).fill("a,")];
+  const env = Object.fromEntries(Array.from({ length: 4096 }, (_, at) => [`V${at}`, "x"]));
+  const request = create(ExecRequestSchema, { workspace, argv, env, input: Buffer.alloc(2 ** 21, ",") });
+  const headers = { authorization: `Bearer ${ci.secret}` };
+  for (const options of [{ useBinaryFormat: true }, { useBinaryFormat: false, sendCompression: compressionGzip }]) {
+    const transport = createConnectTransport({
+      baseUrl: daemon.url,
+      httpVersion: "1.1",
+      nodeOptions: { ca: daemon.ca },
+      ...options,
+    });
+    expect(Buffer.from((await createClient(ExecService, transport).run(request, { headers })).stdout).toString()).toBe(
+      "65532\n",
+    );
+  }
+  await using sdk = new Cordon({ url: daemon.url, token: ci.secret, caFile: daemon.path("ca.pem") });
+  const { files } = sdk.openWorkspace(workspace);
+  const content = randomBytes(20 * 2 ** 20);
+  await files.write("large", content);
+  expect(content.equals(await files.read("large"))).toBe(true);
 });
 
 test("a stranger is refused before it has sent any of its request", async () => {

@@ -123,6 +123,24 @@ test("oversized messages, and small ones that inflate, are refused without being
   await expectServing();
 });
 
+test("messages of a million empty parts are refused before they are decoded", async () => {
+  const session = kept(daemon.session());
+  const emptyShares = Buffer.alloc(4 * MIB, Buffer.from([0x2a, 0]));
+  const forms = [
+    [grpcFrame(emptyShares), {}],
+    [grpcFrame(gzipSync(emptyShares), true), GZIP],
+    [grpcFrame(Buffer.from(`{"shares":[${"{},".repeat(1e6)}{}]}`)), { "content-type": "application/grpc+json" }],
+  ];
+  const calls = times(12, (at) => {
+    const [body, headers] = forms[at % forms.length];
+    const { stream, ended } = openCall(session, "SandboxService/CreateSandbox", loud.secret, headers);
+    stream.resume().end(body);
+    return ended;
+  });
+  expect(tally(await Promise.all(calls))).toEqual({ "request.too-large": 12 });
+  await expectServing();
+});
+
 test("messages that never end hold no more than the caller's buffered bytes", async () => {
   const session = kept(daemon.session());
   const almost = grpcFrame(Buffer.alloc(4 * MIB)).subarray(0, -1);
