@@ -7,3 +7,4 @@ need 'has busctl' systemd systemd systemd systemd
 need 'test -e /usr/lib/systemd/user/dbus.socket' dbus-user-session dbus-common dbus dbus-1
 need 'has jq' jq jq jq jq
 need 'has chromium || has chromium-browser' chromium chromium chromium chromium
+need 'has crun' crun crun crun crun
