@@ -25,7 +25,7 @@ test(
     await using daemon = await startDaemon();
     await using cordon = new Cordon({ socket: daemon.socket });
     const descriptors = () => readdirSync(`/proc/${daemon.pid}/fd`).length;
-    await cordon.machine();
+    await daemon.machine.getMachine({});
     await cordon.run("true");
     const descriptorsBefore = descriptors();
 
