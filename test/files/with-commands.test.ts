@@ -41,6 +41,18 @@ describe.skipIf(!canMount)("as root", () => {
     await expect.poll(() => loopDevicesUnder(daemon.stateDir), patiently).toEqual([]);
   });
 
+  test("a stop releases a volume that another daemon's sandbox has a copy of, and a start brings it back", async () => {
+    await using daemon = await startDaemon();
+    await using neighbour = await startDaemon();
+    const { workspace } = await daemon.workspaces.createWorkspace({ storage: { maxBytes: BigInt(MIB) } });
+    await daemon.execs.run({ workspace, argv: ["touch", "kept"] });
+    await neighbour.sandboxes.createSandbox({});
+    await daemon.kill("SIGTERM");
+    await expect.poll(() => loopDevicesUnder(daemon.stateDir), patiently).toEqual([]);
+    await daemon.restart();
+    expect(Buffer.from((await daemon.execs.run({ workspace, argv: ["ls"] })).stdout).toString()).toBe("kept\n");
+  });
+
   test.each(["ext4", "tmpfs"])("a command that fills a small %s is ended, and an idle one is not", async (type) => {
     await using disk = await smallFilesystem(64, type);
     const stateDir = join(disk.path, "state");

@@ -78,11 +78,16 @@ export class Volume {
 
   /** A mount that a killed daemon left is taken over as it is. */
   async mount(): Promise<void> {
-    if (!this.mounted) await systemTool("mount", "-t", "ext4", "-o", MOUNT_OPTIONS, this.#image, this.mountPoint);
+    if (this.mounted) return;
+    await mkdir(this.mountPoint, { recursive: true, mode: 0o700 });
+    await systemTool("mount", "-t", "ext4", "-o", MOUNT_OPTIONS, this.#image, this.mountPoint);
   }
 
   /** Lazy, so that a last open file delays the release of the loop device instead of preventing it. */
   async unmount(): Promise<void> {
+    if (!this.mounted) return;
     while (this.mounted) await systemTool("umount", "--lazy", this.mountPoint);
+    // Mount namespaces that were made meanwhile hold copies of the mount. Removing its directory detaches those too.
+    await rmdir(this.mountPoint);
   }
 }
