@@ -4,6 +4,8 @@ import { type StepOutput, StepOutputSchema } from "../../gen/es/cordon/v1/plan_d
 import type { GuestProcess, StreamName } from "../guest/guest-process.js";
 
 const WINDOW_BYTES = 1024 * 1024;
+/** Pieces are joined this often, or a byte at a time would cost a hundred times its size. */
+const MOST_PIECES = 1024;
 
 /** Bytes that may still be kept, shared by all the streams that draw on it. */
 export interface Budget {
@@ -14,21 +16,26 @@ export interface Budget {
 export function keepOutput(process: GuestProcess, budget: Budget): () => Record<StreamName, StepOutput> {
   const start = (name: StreamName) => {
     process.grant(name, WINDOW_BYTES);
-    return { hash: createHash("sha256"), kept: [] as Buffer[], droppedBytes: 0 };
+    return { hash: createHash("sha256"), joined: [] as Buffer[], pieces: [] as Buffer[], droppedBytes: 0 };
   };
   const streams = { stdout: start("stdout"), stderr: start("stderr") };
   process.onOutput = (name, bytes) => {
     const stream = streams[name];
     const kept = bytes.subarray(0, budget.bytes);
     stream.hash.update(bytes);
-    if (kept.length > 0) stream.kept.push(Buffer.from(kept));
+    if (kept.length > 0) stream.pieces.push(Buffer.from(kept));
+    if (stream.pieces.length >= MOST_PIECES) stream.joined.push(Buffer.concat(stream.pieces.splice(0)));
     stream.droppedBytes += bytes.length - kept.length;
     budget.bytes -= kept.length;
     process.grant(name, bytes.length);
   };
   const finish = (name: StreamName): StepOutput => {
-    const { hash, kept, droppedBytes } = streams[name];
-    return create(StepOutputSchema, { data: Buffer.concat(kept), droppedBytes, sha256: hash.digest("hex") });
+    const { hash, joined, pieces, droppedBytes } = streams[name];
+    return create(StepOutputSchema, {
+      data: Buffer.concat([...joined, ...pieces]),
+      droppedBytes,
+      sha256: hash.digest("hex"),
+    });
   };
   return () => ({ stdout: finish("stdout"), stderr: finish("stderr") });
 }

@@ -27,6 +27,8 @@ import type { WorkerDirectory } from "./worker-directory.js";
 const MOST_AT_ONCE = 16;
 const OBSERVATION_LIMITS = { memoryBytes: 64 * MIB, processes: 8 };
 
+type Observed = MessageInitShape<typeof ObserveResponseSchema>;
+
 /** A plan whose approval is spent. */
 export interface StartedRun {
   id: string;
@@ -40,6 +42,7 @@ export class Worker {
   /** An approval is spent in one store, so a plan names that store, and a second one cannot run it again. */
   readonly #storeId: string;
   readonly #busy = new Set<Promise<unknown>>();
+  #observing: Promise<Observed> | undefined;
   #stopped: Refusal | undefined;
 
   constructor(
@@ -52,7 +55,15 @@ export class Worker {
     this.#storeId = plane.store.secret("plan-store").toString("hex", 0, 16);
   }
 
-  observe(): Promise<MessageInitShape<typeof ObserveResponseSchema>> {
+  /** Callers who ask at once share one, so that no flood of them can fill the worker. */
+  observe(): Promise<Observed> {
+    this.#observing ??= this.#observe().finally(() => {
+      this.#observing = undefined;
+    });
+    return this.#observing;
+  }
+
+  #observe(): Promise<Observed> {
     return this.#occupy(async () => {
       const inventory = this.directory.inventory();
       const effects = new Effects(newId("obs"), this.journal, this.confiner);

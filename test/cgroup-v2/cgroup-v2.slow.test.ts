@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Signal } from "../../gen/es/cordon/v1/command_pb.js";
 import { ExecState } from "../../gen/es/cordon/v1/exec_pb.js";
 import { SandboxState } from "../../gen/es/cordon/v1/sandbox_pb.js";
+import { takeInventory } from "../../src/client/plan/index.js";
 import { OTHERS } from "../conformance/cases/processes.js";
 import { CASES } from "../conformance/cases.js";
 import { CONFINING_FACTS } from "../conformance/offered.js";
@@ -117,6 +118,35 @@ test("a daemon that is alone in its own group uses that, and leaves it as it was
   expect(await host.groups(root)).toEqual(expect.arrayContaining(["cordon", "cordon-self"]));
   expect(await daemon.kill(Signal.TERM)).toBe(0);
   expect([await host.groups(root), await host.sh(`cat ${root}/cgroup.subtree_control`)]).toEqual([[], ""]);
+});
+
+describe("root with --user", () => {
+  test("alone in its group, it delegates one beneath it, and the user's limits hold", async () => {
+    const root = `${CGROUPS}/unit`;
+    const before = `mkdir ${root}; echo $$ >${root}/cgroup.procs`;
+    const daemon = await guestDaemon(host, "/tmp/unit", { before, flags: "--user 1000" });
+    const { workspace } = await daemon.workspaces.createWorkspace({});
+    const { bound } = await runIn(daemon, { workspace }, "tail /dev/zero", { memoryBytes: 16n << 20n });
+    expect(bound).toBe("exec.memory-limit");
+    expect(await host.sh(`cd ${root}; stat -c %u . cordon-user-* cordon-user-*/memory.max`)).toBe("0\n1000\n0\n");
+    expect(await daemon.kill(Signal.TERM)).toBe(0);
+    expect(await host.groups(root)).toEqual(["cordon-user"]);
+  });
+
+  test("beneath a named root, a worker measures its sandboxes, and its group goes when it is killed", async () => {
+    const root = `${CGROUPS}/workers`;
+    const before = `mkdir -p ${root}/shell worker; echo $$ >${root}/shell/cgroup.procs; echo "$INVENTORY" >worker/inventory.json`;
+    const env = {
+      CORDON_CGROUP_ROOT: root,
+      INVENTORY: await takeInventory({ identity: "w1", tools: ["/usr/bin/cat"] }),
+    };
+    const daemon = await guestDaemon(host, "/tmp/w1", { before, env, flags: "--user 1000 --worker-dir worker" });
+    const { observation } = await daemon.plans.observe({});
+    expect(observation).toMatchObject({ interfaces: ["lo"], routes: [], socketDescriptors: 0, seccompFilters: 1 });
+    expect(await host.groups(root)).toContain("cordon-user/cordon");
+    await daemon.kill(Signal.KILL);
+    await expect.poll(() => host.groups(root), SLOWLY).toEqual(["shell"]);
+  });
 });
 
 describe("confine run", () => {

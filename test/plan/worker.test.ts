@@ -13,6 +13,7 @@ import { Plans } from "../../src/plan/plans.js";
 import { SealedTool } from "../../src/plan/sealed-tool.js";
 import { WorkerDirectory } from "../../src/plan/worker-directory.js";
 import { operator } from "../../src/store/caller.js";
+import { PATIENTLY } from "../support/cli.js";
 import { TestPlane } from "../support/control-plane.js";
 import { canSwitchUser } from "../support/ordinary-user.js";
 import { Provisioned } from "./provisioned.js";
@@ -34,7 +35,12 @@ describe.skipIf(!canSwitchUser)("a worker whose sandboxes are meddled with", () 
       const enclosure = await machine.open(profile, name);
       const close = enclosure.close.bind(enclosure);
       enclosure.close = () => close().then(() => void marks.push(existsSync(`${profile.workspace}/mark`)));
-      await meddle(enclosure);
+      try {
+        await meddle(enclosure);
+      } catch (error) {
+        await close();
+        throw error;
+      }
       return enclosure;
     };
     const confiner = { open, admit: machine.admit.bind(machine) };
@@ -120,13 +126,22 @@ describe.skipIf(!canSwitchUser)("a worker whose sandboxes are meddled with", () 
   });
 
   test("plan.capacity: a full worker refuses, and runs the approval once there is room", async () => {
-    const approval = await approve();
+    const [approval, other] = [await approve(), await approve()];
     const room = deferred();
-    meddle = () => room.promise;
-    const observations = Array.from({ length: 16 }, () => plans.observe(operator));
+    let waiting = 0;
+    meddle = async () => {
+      waiting++;
+      await room.promise;
+      throw new Error("no need to go on");
+    };
+    // All the observations together take one place.
+    const work = [...Array.from({ length: 15 }, () => run(other)), ...[1, 2, 3].map(() => plans.observe(operator))];
+    const settled = Promise.allSettled(work);
+    await expect.poll(() => waiting, PATIENTLY).toBe(16);
     await expect(run(approval)).rejects.toMatchObject({ refusal: { code: "plan.capacity", retriable: true } });
     room.resolve();
-    expect(new Set((await Promise.all(observations)).map(({ attestation }) => attestation.sha256)).size).toBe(1);
+    await settled;
+    meddle = () => {};
     expect((await run(approval)).status).toBe("completed");
   });
 

@@ -5,7 +5,7 @@ import { readConfig } from "../../src/config/read-config.js";
 import { keyId } from "../../src/plan/documents/keys.js";
 import { dedicate } from "../../src/server/dedicate.js";
 import { Provisioned } from "../plan/provisioned.js";
-import { isRoot } from "../plan/test-worker.js";
+import { isRoot, startWorker } from "../plan/test-worker.js";
 import { cli } from "../support/cli.js";
 
 async function provisioned() {
@@ -51,4 +51,12 @@ test("a worker keeps its key, and does not start with half of another pair", asy
   expect(open).toThrow("does not belong to worker.key");
   rmSync(owner.path("worker/worker.key"));
   expect(open).toThrow("worker.key is gone");
+});
+
+test("a worker refuses --allow, for an exec and for a sandbox", async () => {
+  await using worker = await startWorker();
+  const allow = ["localhost:1"];
+  await expect(worker.cordon.run("true", [], { allow })).rejects.toMatchObject({ code: "egress.disabled" });
+  await expect(worker.cordon.sandbox({ allow })).rejects.toMatchObject({ code: "egress.disabled" });
+  expect((await worker.cordon.run("true")).exitCode).toBe(0);
 });

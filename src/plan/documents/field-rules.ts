@@ -1,5 +1,5 @@
 // Documents are checked where no daemon runs, and the command line carries no validator of annotations. So their rules
-// are here, and each field's comment in plan_documents.proto repeats its own.
+// are here, and the comments in plan_documents.proto describe them.
 import type { DescField } from "@bufbuild/protobuf";
 
 export const MIB = 1024 * 1024;
@@ -18,15 +18,22 @@ const list = (least: number, most: number): Rule => [
   `a list of ${least} to ${most}`,
 ];
 
-function isUtcTime(text: string): boolean {
-  const seconds = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d{1,9})?Z$/.exec(text)?.[1];
+/** RFC 3339, so never without its zone. */
+function isTime(text: string): boolean {
+  const [, day, clock] = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)$/.exec(text) ?? [];
   // The way back shows a date that the calendar lacks, which the parser would roll over.
-  return seconds !== undefined && new Date(text).toJSON()?.startsWith(seconds) === true;
+  return (
+    new Date(`${day}T${clock}Z`).toJSON()?.startsWith(`${day}T${clock}`) === true && !Number.isNaN(Date.parse(text))
+  );
 }
 
 const name = matching(NAME, "a name: a letter or digit, then up to 63 of those and . _ @ -");
 const digest = matching(/^[0-9a-f]{64}$/, "a SHA-256 in 64 lower-case hexadecimal digits");
-const time: Rule = [isUtcTime, 'a UTC time such as "2027-01-31T12:00:00Z"'];
+const time: Rule = [isTime, 'a time with its zone, such as "2027-01-31T12:00:00Z" or "2027-01-31T13:00:00+01:00"'];
+const utcTime: Rule = [
+  (text: string) => isTime(text) && /(Z|\+00:00)$/.test(text),
+  'a UTC time such as "2027-01-31T12:00:00Z"',
+];
 const version = matching(/^.{1,256}$/su, "1 to 256 characters");
 const DAY_MS = 86_400_000;
 
@@ -66,6 +73,7 @@ const RULES: Record<string, Rule> = {
   "Corpus.path": matching(/^.{1,4095}$/s, "a path of at most 4095 characters"),
   "Corpus.sha256": digest,
   "Attestation.sha256": digest,
+  "Attestation.observed_at": utcTime,
   "Approval.id": name,
   "Approval.worker_identity": name,
   "Envelope.signatures": list(1, 1),
@@ -73,5 +81,5 @@ const RULES: Record<string, Rule> = {
 
 /** The rule for a whole field, beyond its type. */
 export function ruleOf(field: DescField): Rule | undefined {
-  return field.name.endsWith("_at") ? time : RULES[`${field.parent.name}.${field.name}`];
+  return RULES[`${field.parent.name}.${field.name}`] ?? (field.name.endsWith("_at") ? time : undefined);
 }

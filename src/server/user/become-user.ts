@@ -52,6 +52,7 @@ export async function becomeUser(account: Account, paths: DaemonPaths, log: Logg
   process.setuid?.(account.uid);
   // The kernel now keeps this process undumpable, which suits one that holds keys. What it starts is dumpable again.
   const name = account.name ?? String(account.uid);
+  for (const variable of Object.keys(process.env)) if (variable.startsWith("XDG_")) delete process.env[variable];
   Object.assign(process.env, { HOME: account.home ?? "/", USER: name, LOGNAME: name });
   try {
     accessSync(installed, constants.R_OK | constants.X_OK);

@@ -39,12 +39,18 @@ test.each([
   [FILE.replace('"id"', '"\\u0069d": "e2", "id"'), /duplicate-key.*"id" a second time on line 3/],
   [FILE.replace('"id"', '"__proto__": {}, "id"'), /field-unknown.*__proto__/],
   [FILE.replace("01-02T", "02-30T"), /field-invalid.*ends_at/],
-  [FILE.replace("00:00:00Z", "00:00:00+01:00"), /field-invalid.*starts_at must be a UTC time/],
+  [FILE.replace("00:00:00Z", "00:00:00"), /field-invalid.*starts_at must be a time with its zone/],
+  [FILE.replace("00:00:00Z", "00:00:00+99:00"), /field-invalid.*starts_at/],
   [FILE.replace("\\u20ac", "\\ud800"), /field-invalid.*targets\[1\]/],
   [FILE.replace('"ana"', '"../ana"'), /field-invalid.*operator must be a name/],
   [FILE.replace('"active"', '"Active"'), /field-invalid.*status must be "active"/],
 ])("a faulty document is refused with its cause (%#)", (file, cause) => {
   expect(() => parseDocument(ENGAGEMENT, file)).toThrow(cause);
+});
+
+test("a time may be written in another zone", () => {
+  const { startsAt } = parseDocument(ENGAGEMENT, FILE.replace("T00:00:00Z", " 05:30:00+05:30"));
+  expect(Date.parse(startsAt)).toBe(Date.UTC(2027, 0, 1));
 });
 
 test("a key is read however it was saved, and only as the half and the kind that is wanted", () => {

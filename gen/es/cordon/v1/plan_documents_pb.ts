@@ -5,7 +5,7 @@
 // The documents of signed plans. As files they are JSON with the field names
 // given here, and every field that is not `optional` must be stated. A digest is
 // SHA-256 in hexadecimal, of a document's RFC 8785 form or of a file's bytes. A
-// field whose name ends in `_at` is an RFC 3339 time in UTC. A name or id is a
+// field whose name ends in `_at` is an RFC 3339 time. A name or id is a
 // letter or digit, then up to 63 of those and `.`, `_`, `@` and `-`.
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
@@ -502,7 +502,7 @@ export type Attestation = Message<"cordon.v1.Attestation"> & {
   sha256: string;
 
   /**
-   * When.
+   * When, in UTC.
    *
    * @generated from field: string observed_at = 2;
    */

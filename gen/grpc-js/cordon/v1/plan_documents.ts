@@ -153,7 +153,7 @@ export interface Corpus {
 export interface Attestation {
   /** The digest of the `Isolation`. */
   sha256: string;
-  /** When. */
+  /** When, in UTC. */
   observedAt: string;
 }
 
