@@ -37,19 +37,22 @@ export async function settleKernel(machine: GuestMachine): Promise<void> {
 }
 
 /** In the guest's own memory a share's place has to be made. Elsewhere the host has made it. */
-function makePlace(machine: GuestMachine, guest: string, { shares }: Profile): Promise<unknown>[] {
+function makePlace(machine: GuestMachine, guest: string, isFile: boolean): Promise<unknown>[] {
   if (!isWithin(guest, "/tmp") && !isWithin(guest, "/dev/shm")) return [];
-  const host = shares.find((share) => share.guest === guest)?.host ?? "";
   const names = guest.split("/");
   return names.slice(2).map((_, index) => {
     const path = names.slice(0, index + 3).join("/");
-    if (path === guest && statSync(host).isFile()) return machine.makeFile(path);
+    if (path === guest && isFile) return machine.makeFile(path);
     return machine.makeDirectory(path).catch(ignoring("EEXIST"));
   });
 }
 
-/** Gives a machine the time, randomness of its own, and the files of one sandbox. `mounts` are those of QEMU's jail. */
+/**
+ * Gives a machine the time, randomness of its own, and the files of one sandbox. `mounts` are those of QEMU's jail.
+ * Every request is sent before this returns its promise.
+ */
 export async function furnish(machine: GuestMachine, profile: Profile, mounts: readonly StagedMount[]): Promise<void> {
+  const files = profile.shares.filter(({ host }) => statSync(host).isFile()).map(({ guest }) => guest);
   const bind = (source: string, target: string, flags: number): Promise<void>[] => [
     machine.mount({ source, target, flags: Bind }),
     machine.mount({ source, target, flags: Bind | Remount | flags }),
@@ -70,7 +73,7 @@ export async function furnish(machine: GuestMachine, profile: Profile, mounts: r
       machine.mount({ source: "tmpfs", target: path, type: "tmpfs", flags: PLAIN, options: `mode=1777,size=${bytes}` }),
     ),
     ...mounts.flatMap(({ guest, writable }) => [
-      ...makePlace(machine, guest, profile),
+      ...makePlace(machine, guest, files.includes(guest)),
       ...bind(BOOT.shares + guest, guest, PLAIN | (writable ? 0 : ReadOnly)),
     ]),
   ]);

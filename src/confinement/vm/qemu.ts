@@ -59,9 +59,10 @@ export class Qemu {
     accelerator: Accelerator,
   ): Promise<Qemu> {
     let qemu: Qemu | undefined;
+    let channel: Channel | undefined;
     try {
       const [near, far] = socketPair();
-      const channel = new Channel(near);
+      channel = new Channel(near);
       const command = await Command.hold(jail, { stdin: true, inheritedFd: far }).finally(() => closeSync(far));
       qemu = new Qemu(jail, mounts, command, channel);
       await command.release({ argv, cwd: "/" }, {});
@@ -71,7 +72,7 @@ export class Qemu {
       return qemu;
     } catch (error) {
       if (qemu) await settlesWithin(qemu.command.ended, LAST_WORDS_PATIENCE_MS);
-      qemu?.machine.guest.channel.close();
+      channel?.close();
       await jail.close();
       throw new BootError(`the virtual machine did not start: ${qemu?.lastWords ?? (error as Error).message}`);
     }

@@ -78,3 +78,14 @@ test("a damaged state is made again", async () => {
   expect(await guest.sh("echo up")).toBe("up\n");
   expect(statSync(state).size).toBeGreaterThan(1 << 20);
 });
+
+test("the host bounds all of QEMU, and leaves room for a guest that uses all of its memory", async () => {
+  await using site = await testSite();
+  await using guest = await rootGuest(site, machineOrder(site, image));
+  await guest.sh("head -c 280M /dev/zero >fill; cat /usr/bin/python3 /usr/bin/perl /usr/bin/git >/workspace/copy");
+  const { whole } = guest.qemu.jail;
+  const [{ file }] = whole.dialect.settings({ memoryBytes: 1 });
+  expect(Number(readFileSync(join(whole.paths.memory, file), "utf8")) / 2 ** 20).toBe(392 + 320);
+  const { memoryBytes, memoryKills } = await whole.counters();
+  expect([memoryBytes > 280 * 2 ** 20, memoryKills]).toEqual([true, 0]);
+});

@@ -79,6 +79,8 @@ export const limits: Cases = {
     async "each exec in a sandbox has usage of its own"(subject) {
       const { run } = await subject.sandbox();
       const ms = 400 * subject.slowdown;
+      // An emulator charges the first command for translating what every command runs.
+      await run(["sleep", "0"]);
       const [busy, idle] = await Promise.all([run(["./attempt", "spin", `${ms}`]), run(["sleep", `${ms / 1000}`])]);
       expect(busy.usage.cpuMs).toBeGreaterThan(ms * 0.95);
       expect(idle.usage.cpuMs).toBeLessThan(busy.usage.cpuMs / 2);
