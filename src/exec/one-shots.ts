@@ -83,12 +83,14 @@ export class OneShots implements Places {
         // A spare's process already has its stdio.
         const plain = !options.stdin && !options.terminal;
         command = await (plain ? this.#spares.take(workspace, profile) : this.#build(workspace, profile, options));
+        if (!gateway) return command;
+        // At once, so that its connections are in the log before the exec's end is.
+        void command.ended.then(() => gateway.close());
         // Only now, so that a spare never holds what another request allowed.
-        if (gateway) await gateway.attach(command.enclosure.guest);
+        await gateway.attach(command.enclosure.guest);
         return command;
       },
       leave: () => {
-        gateway?.close();
         held.release();
         // Its processes are gone. Taking the namespaces down can wait until the answer is out.
         const enclosure = command?.enclosure;

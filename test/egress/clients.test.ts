@@ -25,7 +25,8 @@ const shares = [
   { host: process.execPath, guest: "/opt/node" },
   { host: join(realpathSync(findProgram("npm")), "../.."), guest: "/opt/npm" },
 ];
-const NPM = "/opt/node /opt/npm/bin/npm-cli.js install --silent --no-audit --no-update-notifier --fetch-retries 0";
+const NPM =
+  "/opt/node /opt/npm/bin/npm-cli.js install --loglevel error --no-audit --no-update-notifier --fetch-retries 0";
 const PIP = "python3 -m pip install --quiet --disable-pip-version-check --retries 0 --target .";
 
 const CLIENTS = {
@@ -33,27 +34,30 @@ const CLIENTS = {
   wget: ["wget -q -t 1 -O- $URL/", "a page\n"],
   Python: [`python3 -c "import urllib.request as r; print(r.urlopen('$URL/').read().decode(), end='')"`, "a page\n"],
   git: ["git clone -q $URL/repo && cat repo/README", "cloned\n"],
-  npm: [`${NPM} --registry $URL/npm/ tiny && /opt/node -e 'require("tiny")'`, "from npm\n"],
+  npm: [`${NPM} --registry $URL/npm/ tiny >&2 && /opt/node -e 'require("tiny")'`, "from npm\n"],
   pip: [`${PIP} --index-url $URL/simple/ tiny && python3 tiny.py`, "from pip\n"],
 };
 
-async function run(script, scheme, allow) {
-  await using box = await host.cordon.sandbox({ allow, shares });
-  return await box.agent.exec("sh", ["-c", script], { env: { URL: `${scheme}://${sites[scheme].address}` } });
+/** By name, since behind a proxy npm cannot check a certificate against an address. */
+const nameOf = ({ port }) => `localhost:${port}`;
+
+async function run(script, scheme, allowed) {
+  await using box = await host.cordon.sandbox({ allow: [nameOf(allowed), allowed.address], shares });
+  return await box.agent.exec("sh", ["-c", script], { env: { URL: `${scheme}://${nameOf(sites[scheme])}` } });
 }
 
 describe.each(Object.entries(CLIENTS))("%s", (_name, [script, stdout]) => {
   test.each(["http", "https"])("works over %s when the host is allowed", async (scheme) => {
-    const result = await run(script, scheme, [sites[scheme].address]);
+    const result = await run(script, scheme, sites[scheme]);
     expect(result, result.stderr).toMatchObject({ exitCode: 0, stdout, denials: [] });
   });
 
   test("fails when only another is allowed, and the result names the host", async () => {
-    const { address, visits } = sites.https;
-    const { exitCode, denials } = await run(script, "https", [other.address]);
+    const [name, visits] = [nameOf(sites.https), sites.https.visits];
+    const { exitCode, denials } = await run(script, "https", other);
     expect(exitCode).not.toBe(0);
     expect(denials.map(({ message }) => message)).toEqual([
-      `${address} is not allowed; create the sandbox with --allow ${address}`,
+      `${name} is not allowed; create the sandbox with --allow ${name}`,
     ]);
     expect(sites.https.visits).toBe(visits);
   });

@@ -29,9 +29,9 @@ export async function listening(server) {
   return site;
 }
 
-/** A key, and a certificate that vouches for itself as 127.0.0.1 and as names under `.test`. */
+/** A key, and a certificate that vouches for itself as 127.0.0.1, as localhost and as names under `.test`. */
 export function selfSigned() {
-  const names = "subjectAltName=IP:127.0.0.1,DNS:site.test,DNS:a.site.test";
+  const names = "subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:site.test,DNS:a.site.test";
   const options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test".split(" ");
   const directory = mkdtempSync(join(tmpdir(), "cordon-tls-"));
   try {
