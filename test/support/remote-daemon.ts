@@ -1,8 +1,11 @@
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { get } from "node:http";
 import { type ClientHttp2Session, connect, type OutgoingHttpHeaders } from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import type { DescService } from "@bufbuild/protobuf";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
@@ -90,6 +93,15 @@ export class RemoteDaemon {
   async as(caller: string, readOnly = false) {
     const { token, secret } = await this.tokens.createToken({ caller, readOnly });
     return { token, secret, ...this.connect({ secret }) };
+  }
+
+  /** Those on the port and on the socket, but for the scrape that counts them. */
+  async openCalls(): Promise<number> {
+    const [response] = await once(
+      get({ socketPath: this.operator.socket, path: "/metrics", agent: false }),
+      "response",
+    );
+    return Number(/^cordon_calls_open (\d+)/m.exec(await text(response))?.[1]) - 1;
   }
 
   session(settings = {}): ClientHttp2Session {

@@ -7,6 +7,7 @@ import type { RemoteExchange } from "./remote-exchange.js";
 const MOST_IDLE = 512;
 /** How long a connection may stay without proving a caller or asking for health. */
 const STRANGER_MS = 10_000;
+const RESET_CHECK_MS = 1000;
 
 type Ends = Pick<Socket, "localAddress" | "remoteAddress" | "remotePort">;
 
@@ -15,6 +16,7 @@ const keyOf = ({ localAddress, remoteAddress, remotePort }: Ends): string =>
 
 /** One TCP connection, from before its handshake. */
 export class RemoteConnection {
+  readonly #tcp: Socket;
   readonly address: string;
   readonly exchanges = new Set<RemoteExchange>();
   certificate: Certificate | undefined;
@@ -28,7 +30,17 @@ export class RemoteConnection {
 
   /** Once there is a TLS socket, `socket` is that. */
   constructor(public socket: Socket) {
+    this.#tcp = socket;
     this.address = socket.remoteAddress ?? "";
+  }
+
+  /**
+   * Under TLS, Node's HTTP/2 stops reading for good when a write meets a reset, and reports nothing. The kernel knows,
+   * but `remoteAddress` answers from a cache, so the handle is asked.
+   */
+  get isReset(): boolean {
+    const { _handle: handle } = this.#tcp as { _handle?: { getpeername?(into: object): number } };
+    return Boolean(handle?.getpeername?.({}));
   }
 
   /** With no GOAWAY, which can crash an idle connect-node client that is just about to call. */
@@ -47,6 +59,13 @@ export class RemoteConnection {
 export class Connections {
   readonly #all = new Map<string, RemoteConnection>();
   readonly #idle = new Set<RemoteConnection>();
+
+  constructor() {
+    setInterval(() => {
+      for (const connection of this.#all.values())
+        if (connection.exchanges.size > 0 && connection.isReset) connection.destroy();
+    }, RESET_CHECK_MS).unref();
+  }
 
   get all(): RemoteConnection[] {
     return [...this.#all.values()];

@@ -91,6 +91,7 @@ export class RemoteExchange extends HttpExchange {
         yield message;
       }
     } catch (error) {
+      metering.holding.hold("request", 0);
       if (!(error instanceof RefusalError)) throw error;
       metering.onRefusal(error.refusal);
       this.refuse(error.refusal).catch(() => this.drop());

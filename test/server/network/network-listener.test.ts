@@ -129,11 +129,7 @@ test("in the clear on loopback a token is still needed, and a peer that ignores 
   const { secret, workspaces } = await clear.as("ci");
   const { workspace: made } = await workspaces.createWorkspace({});
   const follower = startCli(["--url", clear.url, "events", "--follow"], { env: { CORDON_TOKEN: secret } });
-  const openCalls = async () => {
-    const flags = ["-sS", "--noproxy", "*", "--unix-socket", clear.operator.socket, "http://localhost/metrics"];
-    // The scrape is one of them.
-    return Number(/^cordon_calls_open (\d+)/m.exec((await run("curl", flags)).stdout)?.[1]) - 1;
-  };
+  const openCalls = () => clear.openCalls();
   try {
     await expect.poll(follower.stdout, PATIENTLY).toContain(made);
     await expect.poll(openCalls, PATIENTLY).toBe(1);

@@ -64,7 +64,7 @@ async function expectServing() {
 afterEach(async () => {
   for (const held of open.splice(0)) held.destroy();
   // All that the flood held is given back.
-  await expect.poll(() => loud.workspaces.listWorkspaces({}), PATIENTLY).toBeTruthy();
+  await expect.poll(() => daemon.openCalls(), PATIENTLY).toBe(0);
 });
 
 test("garbage at every layer ends its connection, or its call, and nothing else", async () => {
