@@ -1,4 +1,5 @@
 import { constants } from "node:os";
+import { withoutEchoes } from "../src/host/without-echoes.js";
 
 const INTERRUPTS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const;
 export type Interrupt = (typeof INTERRUPTS)[number];
@@ -16,10 +17,11 @@ export class Interrupted extends Error {
 
 /** Until disposed of, the signals that ask a program to end go to `listener` instead. */
 export function onInterrupt(listener: (signal: Interrupt) => void): Disposable {
-  for (const signal of INTERRUPTS) process.on(signal, listener);
+  const hear = withoutEchoes(listener);
+  for (const signal of INTERRUPTS) process.on(signal, hear);
   return {
     [Symbol.dispose]() {
-      for (const signal of INTERRUPTS) process.off(signal, listener);
+      for (const signal of INTERRUPTS) process.off(signal, hear);
     },
   };
 }

@@ -12,7 +12,8 @@ trap 'rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM
 # Some tests run the package as another user.
 chmod 755 "$scratch"
-cp -a . "$scratch/cordon"
+mkdir "$scratch/cordon"
+find . -mindepth 1 -maxdepth 1 ! -name .cache -exec cp -a -t "$scratch/cordon" {} +
 
 package=node-linux-$(node -p process.arch)
 npm install --prefix "$scratch/node" --ignore-scripts --loglevel=error "$package@$major"

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type Logger, pino } from "pino";
 import { defaultSettings, type Settings } from "../host/settings.js";
+import { withoutEchoes } from "../host/without-echoes.js";
 import { type Daemon, startDaemon } from "./daemon.js";
 import { type DaemonPaths, daemonPaths } from "./daemon-paths.js";
 import { becomeUser } from "./user/become-user.js";
@@ -57,6 +58,7 @@ function renewTls(daemon: Daemon, log: Logger): void {
 function stopSignals(): [Promise<string>, Promise<string>] {
   const waiting: ((signal: string) => void)[] = [];
   const next = (): Promise<string> => new Promise((resolve) => waiting.push(resolve));
-  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => waiting.shift()?.(signal));
+  const hear = withoutEchoes((signal) => waiting.shift()?.(signal));
+  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, hear);
   return [next(), next()];
 }

@@ -1,4 +1,4 @@
-import { copyFileSync, mkdtempSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdtempSync, readdirSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -24,7 +24,7 @@ beforeAll(async () => {
   await succeed(["npm", "run", "setup"], { cwd: clone, env });
   await succeed(["npm", "pack", "--pack-destination", scratch], { cwd: clone, env });
 }, 600_000);
-afterAll(() => rmSync(scratch, { recursive: true }), 600_000);
+afterAll(() => succeed(["rm", "-rf", scratch]), 600_000);
 
 describe("a fresh clone", () => {
   test("is set up once, and setting it up changes no tracked file", async () => {
@@ -102,7 +102,9 @@ describe.each([
     await expectWorking(join(cwd, "node_modules/.bin/cordon"), join(cwd, "node_modules/cordon"));
 
     copyFileSync(packagePath("test/install/consumer.ts"), join(cwd, "consumer.ts"));
-    const options = "--strict --module nodenext --target es2022 --lib es2023,esnext.disposable --types node".split(" ");
+    const options = "--strict --module nodenext --target es2022 --lib es2023,esnext.disposable,dom --types node".split(
+      " ",
+    );
     await succeed([packagePath("node_modules/.bin/tsc"), ...options, "consumer.ts"], { cwd, env });
     expect(await succeed([process.execPath, "consumer.js"], { cwd, env })).toBe("hi\n cordon.v1.ExecService\n");
   });

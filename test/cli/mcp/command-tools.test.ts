@@ -1,4 +1,6 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { PATIENTLY } from "../../support/cli.js";
 import { type McpClient, mcpClient } from "../../support/mcp-client.js";
 
@@ -101,4 +103,20 @@ test("a long call reports progress", async () => {
   const onprogress = () => void exec("touch /tmp/heard");
   const command = "until [ -e /tmp/heard ]; do sleep 0.1; done";
   expect(await mcp.call("exec", { command }, { onprogress })).toContain("exited with code 0");
+});
+
+test("the model reaches what the user allowed, and is told once of what was denied", async () => {
+  const [allowed, other] = [0, 1].map(() =>
+    createServer((_, response) => response.end("reached")).listen(0, "127.0.0.1"),
+  );
+  onTestFinished(() => void [allowed, other].map((server) => server.close()));
+  await Promise.all([once(allowed, "listening"), once(other, "listening")]);
+  const [open, closed] = [allowed, other].map((server) => `127.0.0.1:${server.address().port}`);
+  await using online = await mcpClient(["--allow", open]);
+  expect(online.client.getInstructions()).toContain(`only: ${open}.`);
+  const fetch = (address: string) => online.call("exec", { command: `curl -sf --noproxy '' http://${address}` });
+  expect(await fetch(open)).toMatch(/code 0.\n\[stdout\]\nreached$/);
+  const denied = await fetch(closed);
+  expect(denied).toContain(`egress.host-denied: ${closed} is not allowed; do without it, or ask the user`);
+  expect(await online.call("read_output", { id: idOf(denied) })).not.toContain("denied");
 });
