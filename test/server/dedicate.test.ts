@@ -1,5 +1,6 @@
-import { existsSync, rmSync } from "node:fs";
+import { chownSync, existsSync, rmSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
+import { PlanService } from "../../gen/es/cordon/v1/plan_pb.js";
 import { generateKeys } from "../../src/client/plan/index.js";
 import { readConfig } from "../../src/config/read-config.js";
 import { keyId } from "../../src/plan/documents/keys.js";
@@ -7,6 +8,8 @@ import { dedicate } from "../../src/server/dedicate.js";
 import { Provisioned } from "../plan/provisioned.js";
 import { isRoot, startWorker } from "../plan/test-worker.js";
 import { cli } from "../support/cli.js";
+import { startDaemon } from "../support/daemon.js";
+import { canSwitchUser, ordinaryUser } from "../support/ordinary-user.js";
 
 async function provisioned() {
   const owner = await new Provisioned().provision();
@@ -59,4 +62,14 @@ test("a worker refuses --allow, for an exec and for a sandbox", async () => {
   await expect(worker.cordon.run("true", [], { allow })).rejects.toMatchObject({ code: "egress.disabled" });
   await expect(worker.cordon.sandbox({ allow })).rejects.toMatchObject({ code: "egress.disabled" });
   expect((await worker.cordon.run("true")).exitCode).toBe(0);
+});
+
+test.skipIf(!canSwitchUser)("an ordinary user serves as a worker once the keys can be made", async () => {
+  const { owner } = await provisioned();
+  await using user = await ordinaryUser(60_124);
+  const options = { ...user, stateDir: owner.path("data"), args: ["--worker-dir", owner.path("worker")] };
+  await expect(startDaemon(options)).rejects.toThrow("start once as root with --user");
+  chownSync(owner.path("worker"), user.uid, user.uid);
+  await using daemon = await startDaemon(options);
+  expect((await daemon.client(PlanService).observe({})).observation.interfaces).toEqual(["lo"]);
 });

@@ -1,6 +1,6 @@
 import { chmodSync, chownSync, existsSync, mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { draftPlan } from "../../../src/client/plan/index.js";
 import { NOTES, Provisioned } from "../../plan/provisioned.js";
 import { startWorker } from "../../plan/test-worker.js";
@@ -9,6 +9,9 @@ import { startDaemon } from "../../support/daemon.js";
 import { canSwitchUser, ordinaryUser } from "../../support/ordinary-user.js";
 
 const APPROVER = 60_126;
+
+// The walk-through starts the program a dozen times.
+vi.setConfig({ testTimeout: 180_000 });
 
 function emptyPlace() {
   const place = new Provisioned();
