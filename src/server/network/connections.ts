@@ -5,7 +5,7 @@ import type { RemoteExchange } from "./remote-exchange.js";
 
 /** Connections with no caller's call open on them. Those with one are bounded by their callers' ceilings. */
 const MOST_IDLE = 512;
-/** How long a connection may stay without proving a caller or asking for health. */
+/** How long a connection that has proved no caller may stay without a call. */
 const STRANGER_MS = 10_000;
 const RESET_CHECK_MS = 1000;
 

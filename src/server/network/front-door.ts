@@ -52,6 +52,7 @@ export class FrontDoor {
   async #answer({ socket, headers }: HttpRequest, exchange: RemoteExchange): Promise<void> {
     const connection = this.connections.find(socket);
     if (!connection) return exchange.drop();
+    if (!connection.caller) connection.patience.refresh();
     connection.exchanges.add(exchange);
     void exchange.closed.then(() => connection.exchanges.delete(exchange));
     const method = this.rpcs.methodAt(exchange.path);
@@ -95,7 +96,6 @@ export class FrontDoor {
   async #health(connection: RemoteConnection, exchange: RemoteExchange, method: DescMethod): Promise<void> {
     if (!this.#hasRoom(connection, exchange)) return exchange.drop();
     const watches = Number(method === Health.method.watch);
-    connection.patience.refresh();
     connection.healthWatches += watches;
     this.rpcs.serve(undefined, exchange);
     await exchange.closed;
