@@ -1,4 +1,3 @@
-import { realpathSync } from "node:fs";
 import { EngagementSchema } from "../../gen/es/cordon/v1/plan_documents_pb.js";
 import { isWithin } from "../host/is-within.js";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
@@ -76,13 +75,13 @@ export function checkWorker({ workerIdentity, plan }: Approval, { identity }: In
   }
 }
 
-/** `hidden` is Cordon's own. A corpus's path has no link, so comparing it as text is enough. */
+/** `hidden` is Cordon's own. Neither those paths nor a corpus's has a link, so comparing them as text is enough. */
 export function checkSources(plan: Plan, inventory: Inventory, isRemote: boolean, hidden: readonly string[]): void {
   const allowed = inventory.corpusDirectories;
   for (const { path } of plan.offlineResearch.corpora) {
     const fail = (problem: string): Error =>
       refuse(RefusalCode.PLAN_CORPUS_FORBIDDEN, `${JSON.stringify(path)} ${problem}`, "corpora");
-    if (["/proc", "/sys", ...hidden.map((own) => realpathSync(own))].some((top) => isWithin(path, top))) {
+    if (["/proc", "/sys", ...hidden].some((top) => isWithin(path, top))) {
       throw fail("is the kernel's or Cordon's own; provision the corpus elsewhere");
     }
     if ((isRemote || allowed.length > 0) && !allowed.some((directory) => isWithin(path, directory))) {

@@ -1,3 +1,4 @@
+import { realpathSync } from "node:fs";
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import {
   ApprovalSchema,
@@ -41,6 +42,8 @@ export class Worker {
   readonly running: Set<PlanRun> = new Set();
   /** An approval is spent in one store, so a plan names that store, and a second one cannot run it again. */
   readonly #storeId: string;
+  /** Where no corpus may come from. The worker's account may be unable to walk to its directory, as in root's home. */
+  readonly #hidden: string[];
   readonly #busy = new Set<Promise<unknown>>();
   #observing: Promise<Observed> | undefined;
   #stopped: Refusal | undefined;
@@ -50,8 +53,9 @@ export class Worker {
     private readonly directory: WorkerDirectory,
     private readonly journal: Journal,
     private readonly confiner: Confiner,
-    private readonly stateDir: string,
+    stateDir: string,
   ) {
+    this.#hidden = [realpathSync(stateDir), directory.path];
     this.#storeId = plane.store.secret("plan-store").toString("hex", 0, 16);
   }
 
@@ -105,9 +109,7 @@ export class Worker {
         using run = new PlanRun(plan, effects);
         this.running.add(run);
         try {
-          await run.preflight(inventory, () =>
-            checkSources(plan, inventory, isRemote, [this.stateDir, this.directory.path]),
-          );
+          await run.preflight(inventory, () => checkSources(plan, inventory, isRemote, this.#hidden));
           // Large corpora take time, in which the owner may have withdrawn the key or the engagement.
           await checkEngagement(plan, (await checkSignature(envelope, this.directory)).signers, this.directory);
           checkValidity(approval);

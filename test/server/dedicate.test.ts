@@ -1,4 +1,4 @@
-import { chownSync, existsSync, rmSync } from "node:fs";
+import { chownSync, existsSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { PlanService } from "../../gen/es/cordon/v1/plan_pb.js";
 import { generateKeys } from "../../src/client/plan/index.js";
@@ -6,7 +6,7 @@ import { readConfig } from "../../src/config/read-config.js";
 import { keyId } from "../../src/plan/documents/keys.js";
 import { dedicate } from "../../src/server/dedicate.js";
 import { Provisioned } from "../plan/provisioned.js";
-import { isRoot, startWorker } from "../plan/test-worker.js";
+import { isRoot, startWorker, TestWorker } from "../plan/test-worker.js";
 import { cli } from "../support/cli.js";
 import { startDaemon } from "../support/daemon.js";
 import { canSwitchUser, ordinaryUser } from "../support/ordinary-user.js";
@@ -73,3 +73,16 @@ test.skipIf(!canSwitchUser)("an ordinary user serves as a worker once the keys c
   await using daemon = await startDaemon(options);
   expect((await daemon.client(PlanService).observe({})).observation.interfaces).toEqual(["lo"]);
 });
+
+test.skipIf(!canSwitchUser)(
+  "a worker runs plans from a directory in root's home, which its account cannot enter",
+  async () => {
+    await using worker = new TestWorker();
+    mkdirSync(worker.path("home"), 0o700);
+    mkdirSync(worker.path("home/worker"), 0o755);
+    symlinkSync("home/worker", worker.path("worker"));
+    await worker.start();
+    const approval = await worker.approve();
+    expect((await worker.verify(approval, await worker.run(approval))).status).toBe("completed");
+  },
+);
