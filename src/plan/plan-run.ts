@@ -2,6 +2,7 @@ import { open, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import {
+  type Corpus,
   InventorySchema,
   type PinnedTool,
   type StepResult,
@@ -22,7 +23,7 @@ import {
 } from "./documents/approved-digests.js";
 import { digestOf, type Inventory, type Plan } from "./documents/document.js";
 import { MIB } from "./documents/field-rules.js";
-import { corporaOf, pinnedTools, profileOf, stagedName } from "./documents/profile.js";
+import { corporaOf, pinnedTools, profileOf, stagedName, writableCorpora } from "./documents/profile.js";
 import { readCorpus } from "./documents/read-corpus.js";
 import { UNKNOWN_VERSION, unusableTool, versionFrom } from "./documents/read-tool.js";
 import type { Effects } from "./effects.js";
@@ -89,6 +90,8 @@ export class PlanRun implements WatchedExec, Disposable {
         const bound = await this.#step(step, budget);
         if (bound) return bound;
       }
+      this.evidence.stage = "end";
+      await this.#checkStaged(writableCorpora(this.plan));
       return undefined;
     } catch (error) {
       return refusalOf(error);
@@ -131,17 +134,21 @@ export class PlanRun implements WatchedExec, Disposable {
   async #step(step: Plan["operations"][number], budget: Budget): Promise<Refusal | undefined> {
     const { plan } = this;
     const { corpus, call } = step.arguments;
-    // An earlier step could write the workspace, and no process of it is left now.
-    for (const { name } of corporaOf(plan, step)) {
-      const staged = join(this.#workspace, stagedName(name));
-      await this.evidence.check(corpusSubject(name), () => readCorpus(staged, plan.limits.corpusBytes));
-    }
+    await this.#checkStaged(corporaOf(plan, step));
     const sealed = this.#tools.get(toolName(call?.tool.path)) as SealedTool;
     const inert = !call && corpus === undefined;
     const [argv, workspace] = inert ? await this.#status() : [call?.argv ?? [corpus ?? ""], this.#workspace];
     const { result, refusal } = await this.#runAtGate(sealed, argv, workspace, plan.limits, budget);
     this.steps.push({ ...result, operation: step.operation });
     return refusal;
+  }
+
+  /** An earlier step could write the workspace, and no process of it is left now. */
+  async #checkStaged(corpora: readonly Corpus[]): Promise<void> {
+    for (const { name } of corpora) {
+      const staged = join(this.#workspace, stagedName(name));
+      await this.evidence.check(corpusSubject(name), () => readCorpus(staged, this.plan.limits.corpusBytes));
+    }
   }
 
   /** The inert step passes the gate like any other, as the pinned `cat` of one line, with no corpus in sight. */

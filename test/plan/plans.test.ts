@@ -6,7 +6,7 @@ import { TokenService } from "../../gen/es/cordon/v1/token_pb.js";
 import { Cordon } from "../../src/client/index.js";
 import { observe, readResult, runPlan } from "../../src/client/plan/index.js";
 import { PATIENTLY } from "../support/cli.js";
-import { NOTES } from "./provisioned.js";
+import { envelope, NOTES, payloadOf } from "./provisioned.js";
 import { startWorker, type TestWorker, text } from "./test-worker.js";
 
 let worker: TestWorker;
@@ -124,6 +124,20 @@ test.each([
   expect([steps.length, stoppedBy.split(":")[0], cleanup.complete]).toEqual([1, code, true]);
   expect(measurements.at(-1)).toMatchObject({ stage: "step:2", subject: "corpus:notes", matchesApproved: false });
   await expect(worker.run(approval)).rejects.toMatchObject({ code: "plan.approval-spent" });
+});
+
+test("a last step that changes a corpus stops the plan too, and a result must show that none did", async () => {
+  const changing = await worker.approve(sh("rm -f corpus-notes; echo other >corpus-notes; cat corpus-notes"));
+  await expect(worker.verify(changing, await worker.run(changing))).rejects.toThrow(
+    "corpus:notes did not match at end",
+  );
+
+  const approval = await worker.approve(sh("cat corpus-notes"));
+  const result = payloadOf(await worker.run(approval));
+  const resigned = () => envelope(JSON.stringify(result), worker.read("worker/worker.key"), "run-result");
+  expect((await worker.verify(approval, resigned())).status).toBe("completed");
+  result.measurements.pop();
+  await expect(worker.verify(approval, resigned())).rejects.toThrow("lacks a measurement of corpus:notes at end");
 });
 
 test("a remote caller gets corpora only from directories that the owner states", async () => {

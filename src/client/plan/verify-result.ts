@@ -34,11 +34,12 @@ export function verifyResult(
     const expected =
       options.approverKey === undefined ? named : parsePublicKey(options.approverKey, "the approver's key");
     if (!isSignedBy(signed, named) || !named.equals(expected)) throw badSignature("the approval");
-    if (named.equals(workerKey)) throw unusableKey("the worker's own key signed the approval; do not trust this run");
     checkProfile(approval.plan);
 
     const envelope = parseEnvelope(RESULT, content, "the result");
     if (!isSignedBy(envelope, workerKey)) throw badSignature("the result");
+    // Only now is the key known to be the worker's, and not the approver's passed by mistake.
+    if (named.equals(workerKey)) throw unusableKey("the worker's own key signed the approval; do not trust this run");
     const result = parseDocument(RESULT, envelope.payload, "the result");
     const differences = resultDifferences(approval, result);
     if (differences.length > 0) {

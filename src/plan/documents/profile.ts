@@ -97,6 +97,11 @@ export function corporaOf({ offlineResearch }: Plan, step: Plan["operations"][nu
   );
 }
 
+/** The corpora that some step could change, which so are measured once more after the last. */
+export function writableCorpora({ offlineResearch, operations }: Plan): Corpus[] {
+  return operations.some((step) => step.arguments.call) ? offlineResearch.corpora : [];
+}
+
 function checkCorpora(corpora: Corpus[]): Set<string> {
   const staged = new Set<string>();
   for (const { name, path } of corpora) {

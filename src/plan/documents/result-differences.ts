@@ -9,7 +9,7 @@ import {
 } from "./approved-digests.js";
 import { type Approval, digestOf, type Plan, type RunResult, sha256 } from "./document.js";
 import { isolationFaults } from "./isolation-faults.js";
-import { corporaOf } from "./profile.js";
+import { corporaOf, writableCorpora } from "./profile.js";
 import { UNKNOWN_VERSION } from "./read-tool.js";
 
 /** Every way in which a result falls short of its approval. What can be worked out is not taken on the worker's word. */
@@ -44,7 +44,7 @@ function* digestDifferences(plan: Plan, result: RunResult): Generator<string> {
   }
 }
 
-function* measurementDifferences(plan: Plan, { measurements, steps }: RunResult): Generator<string> {
+function* measurementDifferences(plan: Plan, { measurements, steps, stoppedBy }: RunResult): Generator<string> {
   const values = approvedValues(plan);
   for (const { stage, subject, approved, found, matchesApproved, isolation } of measurements) {
     const isBorneOut =
@@ -62,6 +62,7 @@ function* measurementDifferences(plan: Plan, { measurements, steps }: RunResult)
       const subjects = [ISOLATION, ...corporaOf(plan, step).map(({ name }) => corpusSubject(name))];
       return subjects.map((subject) => `${subject} at step:${index + 1}`);
     }),
+    ...(stoppedBy ? [] : writableCorpora(plan)).map(({ name }) => `${corpusSubject(name)} at end`),
   ];
   const taken = new Set(measurements.map(({ subject, stage }) => `${subject} at ${stage}`));
   for (const measurement of due) if (!taken.has(measurement)) yield `it lacks a measurement of ${measurement}`;

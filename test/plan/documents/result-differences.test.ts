@@ -62,6 +62,7 @@ test("another key, or a changed payload, fails either signature", async () => {
     JSON.stringify({ ...JSON.parse(file), payload: btoa(JSON.stringify({ ...payloadOf(file), ...change })) });
   for (const [result, options] of [
     [real.result, { workerKey: publicKey }],
+    [real.result, { workerKey: real.approverKey }],
     [real.result, { approverKey: publicKey }],
     [real.result, { approval: swapped(real.approval, { id: "other" }) }],
     [swapped(real.result, { worker_uid: 1 }), {}],

@@ -813,7 +813,7 @@ export const NamedDigestSchema: GenMessage<NamedDigest> = /*@__PURE__*/
  */
 export type Measurement = Message<"cordon.v1.Measurement"> & {
   /**
-   * `preflight`, `probe:TOOL` or `step:N`, counting from 1.
+   * `preflight`, `probe:TOOL`, `step:N`, counting from 1, or `end`.
    *
    * @generated from field: string stage = 1;
    */

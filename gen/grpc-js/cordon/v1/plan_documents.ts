@@ -254,7 +254,7 @@ export interface NamedDigest {
 
 /** One comparison of what is there with what was approved. */
 export interface Measurement {
-  /** `preflight`, `probe:TOOL` or `step:N`, counting from 1. */
+  /** `preflight`, `probe:TOOL`, `step:N`, counting from 1, or `end`. */
   stage: string;
   /** As in `NamedDigest`, or `version:TOOL`. */
   subject: string;
