@@ -9,6 +9,7 @@ import { ControlPlane } from "../ledger/control-plane.js";
 import type { WorkerDirectory } from "../plan/worker-directory.js";
 import { RefusalError } from "../refusal/refusal-error.js";
 import { operator } from "../store/caller.js";
+import { checkOutOfSight } from "./check-out-of-sight.js";
 import { CleartextServer } from "./cleartext-server.js";
 import type { DaemonPaths } from "./daemon-paths.js";
 import { listeningPlace } from "./network/listening-place.js";
@@ -57,6 +58,7 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
 }
 
 async function start({ stateDir, socket, settings, log, metrics, worker, socketFd }: DaemonOptions): Promise<Daemon> {
+  checkOutOfSight([stateDir, socket, settings.tls?.keyFile, worker?.path]);
   if (socketFd === undefined) await checkSocketPath(socket);
   const place =
     settings.listen === undefined ? undefined : await listeningPlace(settings.listen, Boolean(settings.tls));
