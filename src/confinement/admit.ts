@@ -35,6 +35,7 @@ function needsOf(profile: Profile, terminal: boolean): Need[] {
     { family: "workspace", facts: ["workspace"], applies: confined },
     { ...view, applies: confined },
     { facts: ["imageDigestPinned"], applies: runsImage },
+    { facts: ["ownKernel"], applies: profile.backend === Backend.VM },
     { family: "network_egress", facts: ["networkIsolated"], applies: !profile.hostNetwork },
     { family: "limits", facts: ["memoryLimit", "processLimit", "cpuTimeLimit"], applies: confined },
     { facts: ["cpuCeiling"], applies: profile.limits.cpus !== undefined },

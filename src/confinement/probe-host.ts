@@ -6,16 +6,18 @@ import { requireNativeParts } from "../host/installation.js";
 import { removeTree } from "../host/tree/remove-tree.js";
 import { confiningAdapters } from "./adapters.js";
 import { ownGroup } from "./cgroup/owned-group.js";
+import { LocalAdapter } from "./local/local-adapter.js";
 import { Obstacle } from "./obstacle.js";
 
-/** What a daemon started here and now would find. */
+/** What a daemon started here and now would find, and last what an unconfined run would. */
 export async function probeHost(): Promise<Capability[]> {
   requireNativeParts();
   const scratch = await realpath(await mkdtemp(join(tmpdir(), "cordon-doctor-")));
   const owned = await ownGroup("cordon", "CORDON_CGROUP_ROOT");
   try {
     const group = owned instanceof Obstacle ? owned : owned.group;
-    return await Promise.all(confiningAdapters({ group, scratch }).map((adapter) => adapter.probe()));
+    const adapters = [...confiningAdapters({ group, scratch }), new LocalAdapter()];
+    return await Promise.all(adapters.map((adapter) => adapter.probe()));
   } finally {
     if (!(owned instanceof Obstacle)) await owned.release();
     await removeTree(scratch);

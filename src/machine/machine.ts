@@ -15,6 +15,18 @@ import { type DaemonSite, openDaemonSite } from "./daemon-site.js";
 /** An adapter that could not serve is probed again after this long, so that a cure needs no restart. */
 const RETRY_MS = 5000;
 
+const LOCAL_UNSERVED = create(CapabilitySchema, {
+  backend: Backend.LOCAL,
+  facts: {},
+  misses: [
+    {
+      fact: FactsSchema.field.processRun.name,
+      cause: "a daemon runs nothing unconfined",
+      cure: 'use "cordon confine run --local REASON --net"',
+    },
+  ],
+});
+
 interface Probe {
   capability: Promise<Capability>;
   at: number;
@@ -65,7 +77,7 @@ export class Machine {
       kernel: release(),
       architecture: architecture(),
       probedAt: timestampFromMs(Math.max(...[...this.#probes.values()].map(({ at }) => at))),
-      adapters,
+      adapters: [...adapters, LOCAL_UNSERVED],
     });
   }
 

@@ -242,3 +242,13 @@ test("doctor needs no daemon, and where nothing can be confined gives a cause an
   expect(stdout).toMatch(/linux lacks process_run\n {2}cause: .+\n {2}cure: .+/);
   expect(status).toBe(1);
 });
+
+test("doctor and machine list every adapter: local with its facts, and with why no daemon serves it", async () => {
+  const [host, daemon] = await Promise.all([cliResult(["doctor"]), cliResult(["machine"], { env })]);
+  for (const { observation } of [host, daemon]) {
+    expect(observation.adapters.map(({ backend }) => backend)).toEqual(["linux", "oci", "vm", "local"]);
+  }
+  expect(host.observation.adapters[3].facts).toEqual({ process_run: true, host_network: true });
+  expect(daemon.observation.adapters[3].facts).toEqual({});
+  expect(daemon.observation.adapters[3].misses).toMatchObject([{ cure: expect.stringContaining("--local") }]);
+});

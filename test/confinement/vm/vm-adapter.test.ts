@@ -3,7 +3,8 @@ import { totalmem } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Backend } from "../../../gen/es/cordon/v1/facts_pb.js";
+import { Backend, FactsSchema } from "../../../gen/es/cordon/v1/facts_pb.js";
+import { admit } from "../../../src/confinement/admit.js";
 import { LinuxAdapter } from "../../../src/confinement/linux/linux-adapter.js";
 import { GuestGroup } from "../../../src/confinement/vm/guest-group.js";
 import { shapeFor } from "../../../src/confinement/vm/shape.js";
@@ -61,4 +62,11 @@ test("outside a virtual machine the init answers none of a machine's requests", 
   expect((await enclosure.guest.system()).hostname).toBe("cordon");
   await enclosure.close();
   expect((await settled).map(({ reason }) => reason?.message)).toEqual(answers.map(() => "the sandbox was closed"));
+});
+
+test("a guest that did not show a kernel of its own is refused, whatever else it proved", () => {
+  const facts = Object.fromEntries(FactsSchema.fields.map(({ localName }) => [localName, true]));
+  const profile = { backend: Backend.VM, shares: [], limits: {} };
+  admit({ facts, misses: [] }, profile);
+  expect(() => admit({ facts: { ...facts, ownKernel: undefined }, misses: [] }, profile)).toThrow("own_kernel");
 });
