@@ -96,6 +96,10 @@ class Import {
     const flags = [...this.#tls("--src-tls-verify"), "--remove-signatures"];
     // By digest, in case the tag has moved since.
     await this.#skopeo(["copy", ...flags, this.#address(hex), "oci:layout:image"], this.options.progressFd);
+    // skopeo addresses no local source by digest, and a build may have rewritten it.
+    if (this.source.transport !== "docker" && (await this.identify()) !== hex) {
+      throw unusableImage("it changed while it was read; import it again when nothing writes to it");
+    }
     return readEnvironment(this.#layout);
   }
 

@@ -49,7 +49,7 @@ export class OciAdapter extends HostAdapter {
 
   protected diagnose(failure: string): Obstacle {
     if (/not defined: -preserve-fds/.test(failure)) {
-      const cause = `${this.#runtime?.path} passes no descriptors in, so a command cannot join the cgroup that limits it`;
+      const cause = `${this.#runtime?.path} has no --preserve-fds, so a command cannot join the cgroup that limits it`;
       return new Obstacle(cause, "use runc or crun; for a kernel that is not the host's, use --backend vm");
     }
     return diagnose(lastMessage(failure), undefined, this.#runtime?.path);

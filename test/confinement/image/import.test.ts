@@ -6,6 +6,8 @@ import { join, relative } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { parseSource } from "../../../src/confinement/image/image-source.js";
+import { ImageStore } from "../../../src/confinement/image/image-store.js";
+import { importImage } from "../../../src/confinement/image/import-image.js";
 import { findProgram } from "../../../src/host/find-program.js";
 import { cli, cliResult, PATIENTLY, startCli } from "../../support/cli.js";
 import { canRunImages, imageStore, layerOf, writeLayout } from "../../support/images.js";
@@ -120,6 +122,15 @@ describe.skipIf(!canRunImages)("image", () => {
     appendFileSync(blob(hex), " ");
     expect((await refusal("import", layout)).message).toContain("manifest does not match its digest");
     expect([(await result("list")).images, readdirSync(within("work"))]).toEqual([[], []]);
+  });
+
+  test("a layout that is rebuilt during its import is not stored under the old digest", async () => {
+    const { layout, within } = rig();
+    const store = new ImageStore(within());
+    const onStep = (step) => step.startsWith("fetching") && writeLayout(layout, [layerOf("echo three >note")]);
+    const importing = importImage(store, parseSource(layout), { signal: new AbortController().signal, onStep });
+    await expect(importing).rejects.toThrow("changed while it was read");
+    expect(store.list().images).toEqual([]);
   });
 
   test("an image for another machine, or with unusable variables, is refused by its cause", async () => {
