@@ -23,10 +23,13 @@ export function checkArguments(argv: string[]): void {
 /** Clipanion, for one verb and one command line. */
 export class VerbParser extends Cli {
   readonly #valued: Set<string>;
+  readonly #emptyIfBare: readonly string[];
 
-  constructor(command: CommandClass, given: Set<string>) {
+  /** A flag in the command's `emptyIfBare` may lack its value, which the verb then refuses in its own words. */
+  constructor(command: CommandClass & { emptyIfBare?: readonly string[] }, given: Set<string>) {
     super({ binaryName: "cordon", enableColors: false });
     this.register(command);
+    this.#emptyIfBare = command.emptyIfBare ?? [];
     // Building the state machine for all the flags of `exec run` takes longer than the command. Most are not given.
     const options = this.registrations.get(command)?.builder.options ?? [];
     const isGiven = (name: string): boolean => given.has(name) || given.has(name.replace("--", "--no-"));
@@ -52,6 +55,7 @@ export class VerbParser extends Cli {
     for (let at = 0; at < bound.length && bound[at] !== "--"; at++) {
       const [flag = "", value = ""] = bound.slice(at, at + 2);
       if (this.#valued.has(flag) && /^-[^-]/.test(value)) bound.splice(at, 2, `${flag}=${value}`);
+      else if (this.#emptyIfBare.includes(flag) && value.startsWith("--")) bound[at] = `${flag}=`;
     }
     return bound;
   }

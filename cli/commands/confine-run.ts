@@ -33,6 +33,7 @@ export class ConfineRunCommand extends CordonCommand {
     "--image": "NAME@sha256:HEX",
     "--local": "REASON",
   };
+  static emptyIfBare = ["--local"];
 
   dir = Option.String("--dir", {
     description: "Becomes `/workspace`, writable: the working directory, unless that is a home or system directory.",

@@ -13,17 +13,24 @@ const SYSTEM = [
 
 const unusable = (message: string): RefusalError => refuse(RefusalCode.REQUEST_INVALID, message, "dir");
 
-function realHome(): string {
+/** Under sudo `HOME` is root's, while the working directory is often the home of whoever typed it. */
+function homes(): string[] {
+  const { SUDO_HOME, SUDO_USER } = process.env;
+  const invokers = SUDO_HOME || (SUDO_USER && `/home/${SUDO_USER}`);
+  return [realHome(), ...(invokers ? [realHome(invokers)] : [])];
+}
+
+function realHome(path?: string): string {
   try {
-    return realpathSync.native(homedir());
+    return realpathSync.native(path ?? homedir());
   } catch {
     return "/";
   }
 }
 
 /** Whether making `directory` writable is too much to do without being told. */
-export function mustBeNamed(directory: string, home = realHome()): boolean {
-  return isWithin(home, directory) || SYSTEM.some((pattern) => pattern.test(directory));
+export function mustBeNamed(directory: string, guarded = homes()): boolean {
+  return guarded.some((home) => isWithin(home, directory)) || SYSTEM.some((pattern) => pattern.test(directory));
 }
 
 /** The directory that becomes the workspace, as a path without links. */

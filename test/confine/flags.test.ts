@@ -52,12 +52,13 @@ describe("--dir", () => {
     const refused = { status: 2, stdout: "", stderr: expect.stringContaining("name this one with --dir") };
     expect(await run(["--dry-run"], "true", { cwd: "/" })).toMatchObject(refused);
     expect(await run([], "touch made", { env: { HOME: dir } })).toMatchObject(refused);
+    expect(await run([], "touch made", { env: { SUDO_HOME: dir } })).toMatchObject(refused);
     expect(existsSync(join(dir, "made"))).toBe(false);
     expect(await run(["--dir", "."], "touch made", { env: { HOME: dir } })).toMatchObject({ status: 0 });
 
     const guarded = ["/", "/etc", "/etc/ssl", "/usr", "/usr/bin", "/var", "/var/lib", "/tmp", "/home", "/home/ana"];
     const free = ["/home/ana/app", "/usr/src/app", "/var/www/site", "/tmp/build", "/opt/app", "/app", "/etcetera"];
-    expect([...guarded, ...free].filter((path) => mustBeNamed(path, "/home/ana"))).toEqual(guarded);
+    expect([...guarded, ...free].filter((path) => mustBeNamed(path, ["/home/ana"]))).toEqual(guarded);
   });
 
   test("is refused by name when it is missing, a file or empty", async () => {
@@ -151,13 +152,11 @@ describe("a refusal exits 2, runs nothing, and names what is missing on a line o
 
 test("an unconfined run needs a reason, says it, and needs no cgroup", async () => {
   const { run, json, dir } = await confineRig();
-  for (const flags of [
-    ["--local", " "],
-    ["--backend", "local"],
-  ]) {
+  for (const flags of [["--local", " "], ["--local"], ["--backend", "local"]]) {
     const { status, error } = await json([...flags, "--net"], "true");
     expect([status, error.data.code]).toEqual([2, "confinement.local-reason-missing"]);
   }
+  expect((await run(["--net", "--local"], "true")).stderr).toContain("confinement.local-reason-missing");
   expect((await json([...LOCAL, "--backend", "linux"], "true")).error.code).toBe("cli_input");
   const ran = await run([...LOCAL, "--output", "json"], "pwd", { env: { CORDON_CONFINE_CGROUP_ROOT: "/nowhere" } });
   expect(ran.stderr).toBe("adapter=local declared_insecure=a test\n");
