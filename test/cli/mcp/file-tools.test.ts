@@ -12,6 +12,7 @@ import {
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { canRunImages, imageStore } from "../../support/images.js";
 import { type McpClient, mcpClient } from "../../support/mcp-client.js";
 import { canMount, smallFilesystem } from "../../support/small-filesystem.js";
 
@@ -125,4 +126,14 @@ test.skipIf(!canMount)("a write that the disk has no room for leaves the old fil
   expect(await small.failure("write_file", { path: "/disk/notes", content: "x".repeat(3 << 20) })).toMatch(/No space/);
   expect(readFileSync(join(disk.path, "notes"), "utf8")).toBe("old");
   expect(readdirSync(disk.path).filter((name) => name.startsWith("."))).toEqual([]);
+});
+
+test.skipIf(!canRunImages)("the tools work in an image that has BusyBox and no bash", async () => {
+  using store = imageStore();
+  await using busybox = await mcpClient(["--backend", "oci", "--image", store.add()], store.env);
+  expect(busybox.client.getInstructions()).toContain("under sh,");
+  for (const content of ["old", "one\ntwo\n"]) await busybox.call("write_file", { path: "d/f", content });
+  expect(await busybox.call("read_file", { path: "d/f", line: 2 })).toBe("two\n");
+  expect(await busybox.call("list_files", { depth: 2 })).toMatch(/^-rw\S+ 8 '?\.\/d\/f/m);
+  expect(await busybox.call("exec", { command: "wc -l <d/f" })).toMatch(/\n2$/);
 });
