@@ -51,6 +51,7 @@ export class GrpcChannel extends Http2SessionManager {
   override async request(...call: Parameters<Http2SessionManager["request"]>): Promise<ClientHttp2Stream> {
     const stream = await super.request(...call);
     if (stream.session && stream.session !== this.#session) this.#adopt(stream.session as ClientHttp2Session);
+    readFromNow(stream);
     return stream;
   }
 
@@ -75,6 +76,20 @@ export class GrpcChannel extends Http2SessionManager {
       clearTimeout(silence);
     });
   }
+}
+
+/** Node 24 reports a premature close if a whole answer has arrived by the time that its reading begins. */
+function readFromNow(stream: ClientHttp2Stream): void {
+  const chunks = stream[Symbol.asyncIterator]();
+  const next = chunks.next.bind(chunks);
+  const first = next();
+  // A call that fails before its answer never reads, and hears of the failure from the stream itself.
+  first.catch(() => {});
+  chunks.next = () => {
+    chunks.next = next;
+    return first;
+  };
+  stream[Symbol.asyncIterator] = () => chunks;
 }
 
 function bearer(token: string): Interceptor {

@@ -81,7 +81,7 @@ test("over TLS it checks the daemon's certificate, and presents its own and the 
   };
   try {
     expect((await machine({ caFile: certFile, certFile, keyFile })).observation?.version).toBe("Bearer secret");
-    await expect(machine({ certFile, keyFile })).rejects.toThrow(/self.signed/);
+    await expect(machine({ certFile, keyFile })).rejects.toThrow(/no authority that is trusted/);
     await expect(machine({ caFile: certFile })).rejects.toMatchObject({ reason: "unreachable" });
   } finally {
     server.close();
