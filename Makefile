@@ -6,10 +6,10 @@ NAPI = $(shell node -p 'require("node-api-headers").include_dir')
 TYPESCRIPT := $(shell find src cli gen -name '*.ts' 2>/dev/null)
 
 .PHONY: all native
-all: native dist/cordon.js dist/library/src/client/index.js
+all: native dist/cordon.cjs dist/library/src/client/index.js
 native: dist/native/cordon-init dist/native/cordon-launch dist/native/syscalls.node
 
-dist/cordon.js: $(TYPESCRIPT) scripts/bundle.ts package.json
+dist/cordon.cjs: $(TYPESCRIPT) scripts/bundle.ts package.json
 	node --import tsx scripts/bundle.ts
 
 dist/library/src/client/index.js: $(filter src/client/% src/plan/documents/% src/refusal/% src/host/% gen/%,$(TYPESCRIPT)) tsconfig.library.json

@@ -62,16 +62,17 @@ await build({
   banner: { js: "(function (require, programUrl) {" },
   footer: { js: "})" },
 });
+// The entry is a script too: starting Node's loader of ES modules takes a tenth of a short command's time.
 await build({
   ...script,
-  entryPoints: ["src/server/serve.ts"],
-  outfile: "dist/serve.cjs",
+  entryPoints: { cordon: "cli/launch.ts", serve: "src/server/serve.ts" },
+  outdir: "dist",
+  outExtension: { ".js": ".cjs" },
   banner: { js: '"use strict"; const programUrl = require("node:url").pathToFileURL(__filename).href;' },
 });
 await build({
   ...common,
   entryPoints: {
-    cordon: "cli/launch.ts",
     rehearse: "cli/rehearse.ts",
     "embedded-daemon": "src/server/embedded-daemon.ts",
   },

@@ -23,9 +23,9 @@ cd "$scratch/cordon"
 node --version | grep "^v$major\."
 
 echo "What the other Node built must either run or name its cure:"
-node dist/cordon.js confine run --dir examples -- echo confined
+node dist/cordon.cjs confine run --dir examples -- echo confined
 if [ "$(cut -d' ' -f3 node_modules/.cordon-installed)" != "$(node -p process.versions.modules)" ]; then
-  node dist/cordon.js run -- true 2>&1 | grep 'npm rebuild'
+  node dist/cordon.cjs run -- true 2>&1 | grep 'npm rebuild'
   # Without optimisation, SQLite compiles several times as fast.
   CFLAGS=-O0 CXXFLAGS=-O0 JOBS=max npm_config_nodedir=$runtime npm_config_build_from_source=true \
     npm rebuild better-sqlite3 --loglevel=error

@@ -4,10 +4,12 @@ import { dirname, join } from "node:path";
 import { StartupError } from "./startup-error.js";
 
 const require = createRequire(import.meta.url);
+let root: string | undefined;
 
 /** A path inside the installed package, which is the same from the sources and from the bundle. */
 export function packagePath(...parts: string[]): string {
-  return join(dirname(require.resolve("cordon/package.json")), ...parts);
+  root ??= dirname(require.resolve("cordon/package.json"));
+  return join(root, ...parts);
 }
 
 export const REBUILD = "run `npm rebuild` where Cordon is installed (`npm rebuild --global` for a global one)";

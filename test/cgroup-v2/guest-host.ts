@@ -9,7 +9,7 @@ import { preparedVm, testSite } from "../support/prepared-vm.js";
 import { machineOrder, rootGuest } from "../support/root-guest.js";
 
 export const CGROUPS = "/sys/fs/cgroup";
-export const CORDON = "/opt/node /opt/cordon/dist/cordon.js";
+export const CORDON = "/opt/node /opt/cordon/dist/cordon.cjs";
 
 // The hierarchy is mounted as systemd mounts it.
 const SET_UP = `

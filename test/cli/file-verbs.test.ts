@@ -8,7 +8,7 @@ const fresh = withFileDaemon();
 /** Runs a script in which `file VERB` is the program's verb on a new workspace. */
 async function shell(script, prepare) {
   const { daemon, workspace, local } = await fresh(prepare);
-  const program = `${process.execPath} ${packagePath("dist/cordon.js")}`;
+  const program = `${process.execPath} ${packagePath("dist/cordon.cjs")}`;
   const env = { ...process.env, CORDON_SOCKET: daemon.socket, CORDON: program, ID: workspace, DAEMON: daemon.pid };
   const prelude = 'file() { verb=$1; shift; $CORDON file $verb --workspace $ID "$@"; }';
   return spawnSync("sh", ["-c", `${prelude}\n${script}`], { cwd: local, env, encoding: "utf8" });

@@ -41,7 +41,7 @@ describe("--dir", () => {
     writeFileSync(join(beside, "file"), "shown\n");
     execFileSync("chown", ["-R", `${user.uid}:${user.uid}`, join(dir, "..")]);
     const become = ["setpriv", `--reuid=${user.uid}`, `--regid=${user.uid}`, "--clear-groups"];
-    const cordon = [...become, process.execPath, join(user.packageDir, "dist/cordon.js")];
+    const cordon = [...become, process.execPath, join(user.packageDir, "dist/cordon.cjs")];
     const args = ["confine", "run", "--ro", beside, "--", "cp", join(beside, "file"), "copy"];
     expect(await startProcess([...cordon, ...args], { cwd: dir, env: user.env }).done).toMatchObject({ status: 0 });
     expect(statSync(join(dir, "copy")).uid).toBe(user.uid);

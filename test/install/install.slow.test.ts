@@ -29,7 +29,7 @@ afterAll(() => succeed(["rm", "-rf", scratch]), 600_000);
 describe("a fresh clone", () => {
   test("is set up once, and setting it up changes no tracked file", async () => {
     const built = () =>
-      ["dist/cordon.js", "node_modules/.package-lock.json"].map((name) => statSync(join(clone, name)).mtimeMs);
+      ["dist/cordon.cjs", "node_modules/.package-lock.json"].map((name) => statSync(join(clone, name)).mtimeMs);
     const before = built();
     expect(await inClone("npm", "run", "--silent", "setup")).toMatchObject({ status: 0, stdout: "" });
     expect(built()).toEqual(before);

@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { packagePath } from "../../src/host/installation.js";
 
-export const PROGRAM = packagePath("dist/cordon.js");
+export const PROGRAM = packagePath("dist/cordon.cjs");
 
 export interface RunOptions {
   env?: Record<string, string>;

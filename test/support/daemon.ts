@@ -110,7 +110,7 @@ export class TestDaemon {
   async start(): Promise<void> {
     const { uid, env, args = [], inherited = [], packageDir = packagePath() } = this.options;
     const flags = ["--state-dir", this.stateDir, "--socket", this.socket, ...args];
-    const child = spawn(process.execPath, [join(packageDir, "dist/cordon.js"), "serve", ...flags], {
+    const child = spawn(process.execPath, [join(packageDir, "dist/cordon.cjs"), "serve", ...flags], {
       uid,
       gid: uid,
       stdio: ["pipe", "pipe", "pipe", ...inherited],

@@ -61,7 +61,7 @@ export function imageStore(user?) {
   const path = mkdtempSync(join(tmpdir(), "cordon-images-"));
   const owner = user && { uid: user.uid, gid: user.uid };
   const env = { CORDON_IMAGE_DIR: join(path, "store") };
-  const program = join(user?.packageDir ?? packagePath(), "dist/cordon.js");
+  const program = join(user?.packageDir ?? packagePath(), "dist/cordon.cjs");
   let count = 0;
   return {
     path,

@@ -21,7 +21,7 @@ function readableCopy() {
 
 /** What a user with no account needs to run Cordon: a readable package, and cgroups beneath this process's own. */
 export async function ordinaryUser(uid = 60_123) {
-  const canRead = spawnSync("test", ["-r", packagePath("dist/cordon.js")], { uid, gid: uid }).status === 0;
+  const canRead = spawnSync("test", ["-r", packagePath("dist/cordon.cjs")], { uid, gid: uid }).status === 0;
   const packageDir = canRead ? packagePath() : readableCopy();
   const group = (await findRoot("CORDON_TEST_CGROUP_ROOT", "cordon-test")).create(`cordon-test-${randomUUID()}`);
   for (const directory of group.directories) {

@@ -25,7 +25,7 @@ test.skipIf(!canSwitchUser)("the walk-through works with the approver and the wo
   await using user = await ordinaryUser(60_124);
   const { uid, packageDir } = user;
   const attempt = (account: number, script: string) => {
-    const cordon = `cordon() { ${process.execPath} ${join(packageDir, "dist/cordon.js")} "$@"; }`;
+    const cordon = `cordon() { ${process.execPath} ${join(packageDir, "dist/cordon.cjs")} "$@"; }`;
     const become = ["setpriv", `--reuid=${account}`, `--regid=${account}`, "--clear-groups"];
     const env = { CORDON_SOCKET: place.path("cordon.sock") };
     return startProcess([...become, "sh", "-ec", `umask 022; ${cordon}\n${script}`], { cwd: place.root, env }).done;

@@ -12,7 +12,7 @@ import { startProcess } from "../../support/cli.js";
 const copy = mkdtempSync(join(tmpdir(), "cordon-plugin-"));
 const socket = join(copy, "kettle.sock");
 const cordon = (line: string) =>
-  startProcess([process.execPath, join(copy, "dist/cordon.js"), ...line.split(" "), "--socket", socket]).done;
+  startProcess([process.execPath, join(copy, "dist/cordon.cjs"), ...line.split(" "), "--socket", socket]).done;
 let server: Http2Server;
 
 beforeAll(async () => {
