@@ -86,7 +86,7 @@ export class FrontDoor {
       onRefusal: (refusal) => this.#record(caller, method, refusal),
     };
     if (token) this.#underTokens.set(exchange, token);
-    void exchange.closed.then(() => {
+    void exchange.emptied.then(() => {
       holding.release();
       this.#underTokens.delete(exchange);
     });

@@ -13,13 +13,14 @@ import {
   errorToJsonBytes,
 } from "@connectrpc/connect/protocol-connect";
 import { setTrailerStatus } from "@connectrpc/connect/protocol-grpc";
+import { compressionGzip } from "@connectrpc/connect-node";
 import type { Refusal } from "../../../gen/es/cordon/v1/refusal_pb.js";
 import type { Holding } from "../../auth/allowance.js";
 import { RefusalError } from "../../refusal/refusal-error.js";
 import { HttpExchange } from "../http-exchange.js";
 import { wireError } from "../wire-error.js";
 import { isFramed, RequestMeter } from "./request-meter.js";
-import { screenMessages } from "./screen-messages.js";
+import { isGzipped, screenMessages } from "./screen-messages.js";
 
 /** How long a caller gets to read its refusal. */
 const DELIVERY_MS = 2000;
@@ -36,6 +37,9 @@ export interface Metering {
 export class RemoteExchange extends HttpExchange {
   /** Absent for a health check. */
   metering: Metering | undefined;
+  #inflating: Promise<unknown> | undefined;
+  /** Resolves once it holds no more memory. Inflating cannot be cancelled, so that may be after it has closed. */
+  readonly emptied: Promise<unknown> = this.closed.then(() => this.#inflating);
 
   override read(contextValues: ContextValues): UniversalServerRequest {
     const request = super.read(contextValues);
@@ -44,6 +48,9 @@ export class RemoteExchange extends HttpExchange {
     // A GET has its message in the query, which is small only as long as it cannot be inflated.
     const url = new URL(request.url);
     url.searchParams.delete("compression");
+    // The handler gets the body inflated.
+    if (isGzipped(this.request.headers))
+      for (const name of ["content-encoding", "content-length"]) request.header.delete(name);
     const body = this.#screened(request.body as AsyncIterable<Buffer>, metering, metering.method.input);
     return { ...request, url: url.href, body };
   }
@@ -86,6 +93,7 @@ export class RemoteExchange extends HttpExchange {
         headers,
         schema,
         metering.maxRequestBytes,
+        (gzipped) => this.#inflate(gzipped, metering.maxRequestBytes),
       )) {
         if (this.isAbandoned) break;
         yield message;
@@ -100,6 +108,13 @@ export class RemoteExchange extends HttpExchange {
     }
     // Never a clean end, which a handler would take for a whole request.
     this.signal.throwIfAborted();
+  }
+
+  #inflate(gzipped: Uint8Array, maxBytes: number): Promise<Uint8Array> {
+    this.signal.throwIfAborted();
+    const inflated = compressionGzip.decompress(gzipped, maxBytes);
+    this.#inflating = Promise.allSettled([inflated]).then(() => {});
+    return inflated;
   }
 
   async *#counted(body: AsyncIterable<Buffer>, { holding, maxRequestBytes }: Metering): AsyncGenerator<Buffer> {

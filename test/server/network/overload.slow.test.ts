@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync, readFileSync } from "node:fs";
+import { constants } from "node:http2";
 import { connect, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 import { promisify } from "node:util";
@@ -119,6 +120,28 @@ test("oversized messages, and small ones that inflate, are refused without being
   expect(await send(10, loud.secret, large)).toEqual(["request.too-large"]);
   for (const codes of [await send(50, loud.secret, large), await send(200, loud.secret, inflating, GZIP)]) {
     expect(["auth.caller-capacity", "request.too-large"]).toEqual(expect.arrayContaining(codes));
+  }
+  await expectServing();
+});
+
+test("a message that is gzipped without the header that says so is not inflated", async () => {
+  const session = kept(daemon.session());
+  const body = grpcFrame(gzipSync(Buffer.alloc(4 * MIB)), true);
+  const calls = times(200, () => openCall(session, "ExecService/Run", loud.secret));
+  for (const { stream } of calls) stream.resume().end(body);
+  expect(tally(await Promise.all(calls.map(({ ended }) => ended)))).toEqual({ "request.invalid": 200 });
+  await expectServing();
+});
+
+test("a call that is cancelled while its message inflates counts until that is over", async () => {
+  const session = kept(daemon.session());
+  const body = grpcFrame(gzipSync(Buffer.alloc(4 * MIB)), true);
+  await once(session, "remoteSettings");
+  for (let round = 0; round < 200; round++) {
+    const calls = times(4, () => openCall(session, "ExecService/Run", loud.secret, GZIP));
+    await Promise.all(calls.map(({ stream }) => new Promise((sent) => stream.resume().end(body, () => sent(0)))));
+    await promisify(session.ping.bind(session))();
+    for (const { stream } of calls) stream.close(constants.NGHTTP2_CANCEL);
   }
   await expectServing();
 });
