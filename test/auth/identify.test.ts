@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { afterAll, expect, test } from "vitest";
 import { EventService } from "../../gen/es/cordon/v1/event_pb.js";
 import { identify } from "../../src/auth/identify.js";
@@ -82,4 +82,19 @@ test("SIGHUP takes up a new revocation list and ends that certificate's streams;
   expect(await following).toBe("ended");
   expect(await codeFor(leaving)).toBe("auth.certificate-unusable");
   await daemon.connect(staying).workspaces.listWorkspaces({});
+});
+
+test("each revocation list in the file counts, not only the first", async () => {
+  const gone = daemon.issue("gone", "/CN=gone");
+  authority("-gencrl", "-crl_lastupdate", "20200101000000Z", "-out", "older.crl");
+  authority("-revoke", "gone.pem");
+  authority("-gencrl", "-out", "newer.crl");
+  const lists = ["older.crl", "newer.crl"].map((name) => readFileSync(daemon.path(name)));
+  writeFileSync(daemon.path("ca.crl"), Buffer.concat(lists));
+  const renewals = () => daemon.operator.log.split("read the TLS files again").length;
+  const before = renewals();
+  process.kill(daemon.operator.pid, "SIGHUP");
+  await expect.poll(renewals, PATIENTLY).toBeGreaterThan(before);
+  expect(await codeFor(gone)).toBe("auth.certificate-unusable");
+  await daemon.connect(daemon.issue("kept", "/CN=kept")).workspaces.listWorkspaces({});
 });

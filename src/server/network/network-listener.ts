@@ -83,7 +83,7 @@ export class NetworkListener {
   /** New connections get the new files. If trust in clients has changed, those with a certificate must prove it again. */
   renew(tls: TlsMaterial): void {
     this.#secure?.setSecureContext(tls);
-    const trustChanged = tls.ca !== this.tls?.ca || tls.crl !== this.tls?.crl;
+    const trustChanged = tls.ca !== this.tls?.ca || tls.crl?.join() !== this.tls?.crl?.join();
     this.tls = tls;
     if (!trustChanged) return;
     // One that has proved nothing yet may be in a handshake under the old files.

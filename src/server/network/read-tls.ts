@@ -6,10 +6,13 @@ import { StartupError } from "../../host/startup-error.js";
 
 export interface TlsMaterial extends SecureContextOptions {
   ca?: string;
-  crl?: string;
+  crl?: string[];
 }
 
 const CERTIFICATE = "a PEM certificate";
+
+/** Node takes only the first list of each text, and would let in whom a later one revokes. */
+const eachList = (pem: string): string[] => pem.split(/(?<=-----END X509 CRL-----)(?=.*-----BEGIN X509 CRL)/s);
 
 function read(key: string, path: string, wanted: string, check: (pem: string) => unknown): string {
   try {
@@ -29,8 +32,11 @@ export function readTls({ certFile, keyFile, clientCaFile, clientCrlFile }: TlsF
     if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(pem))) throw new Error("it is another's");
   });
   const ca = clientCaFile && read("client_ca_file", clientCaFile, CERTIFICATE, (pem) => new X509Certificate(pem));
-  const crl =
+  const lists =
     clientCrlFile &&
-    read("client_crl_file", clientCrlFile, "one PEM revocation list", (pem) => createSecureContext({ crl: [pem] }));
+    read("client_crl_file", clientCrlFile, "PEM revocation lists", (pem) =>
+      createSecureContext({ crl: eachList(pem) }),
+    );
+  const crl = lists ? eachList(lists) : undefined;
   return { cert, key, ca, crl, minVersion: "TLSv1.2" };
 }
