@@ -25,10 +25,12 @@ function endToEnd({ rawHeaders, headers }: IncomingMessage, ...alsoDrop: string[
 
 /** Carries one plain HTTP exchange. Resolves once the answer has begun, and rejects if there is none. */
 export async function relayRequest(request: IncomingMessage, response: ServerResponse, onward: Onward): Promise<void> {
+  // At 0, `Max-Forwards` has the next proxy answer a TRACE itself, with the request as it came: its password included.
+  const passed = endToEnd(request, ...("Proxy-Authorization" in onward.headers ? ["max-forwards"] : []));
   const outgoing = send({
     method: request.method,
     path: onward.target,
-    headers: [...Object.entries(onward.headers).flat(), ...endToEnd(request), "Connection", "close"] as never,
+    headers: [...Object.entries(onward.headers).flat(), ...passed, "Connection", "close"] as never,
     createConnection: () => onward.stream,
   });
   if (request.headers.expect) response.writeContinue();

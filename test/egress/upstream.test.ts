@@ -74,3 +74,14 @@ test("a proxy in the daemon's own environment is not used", async () => {
   });
   expect([stdout, proxy.visits]).toEqual(["the site\nthe site\n", 0]);
 });
+
+test("a command cannot have the upstream proxy echo its password", async () => {
+  const echoing = createServer(({ method, headers }, response) => {
+    const isLastHop = method === "TRACE" && headers["max-forwards"] === "0";
+    response.end(isLastHop ? JSON.stringify(headers) : "passed on");
+  });
+  using proxy = await listening(echoing);
+  await using host = await configuredDaemon(`egress_upstream = "http://me:secret@${proxy.address}"`);
+  const args = ["-s", "-X", "TRACE", "-H", "Max-Forwards: 0", "http://site.test/"];
+  expect((await host.cordon.run("curl", args, { allow: ["site.test"] })).stdout).toBe("passed on");
+});
