@@ -9,7 +9,8 @@ import { DecisionLog, type Subject } from "./decision-log.js";
 import { destinationText } from "./destination.js";
 import { hostNetwork } from "./dial.js";
 import { Gateway, type Outside } from "./gateway.js";
-import { Policy } from "./policy.js";
+import { LookupQueue } from "./lookup-queue.js";
+import { type Network, Policy } from "./policy.js";
 import { Upstream } from "./upstream.js";
 
 /** How long the CA certificates are reused, so that a change on the host needs no restart. */
@@ -28,9 +29,13 @@ export class Egress implements Outside {
   upstream: Upstream | undefined;
   readonly mostConnections: number;
   readonly #settings: Settings;
+  readonly #callerNetworks = new Map<string, Network>();
   #authorities: Promise<string> | undefined;
 
-  constructor(private readonly plane: ControlPlane) {
+  constructor(
+    private readonly plane: ControlPlane,
+    private readonly network: Network = hostNetwork,
+  ) {
     this.#settings = plane.settings;
     this.mostConnections = plane.settings.maxSandboxConnections;
   }
@@ -87,7 +92,17 @@ export class Egress implements Outside {
         "allow",
       );
     }
-    const policy = new Policy(allowed, ceiling, lasting, hostNetwork);
+    const policy = new Policy(allowed, ceiling, lasting, bounds ? this.#networkOf(subject.caller.name) : this.network);
     return new Gateway(policy, new DecisionLog(this.plane, subject), this);
+  }
+
+  /** A remote caller's sandboxes take turns at one of the resolver's threads, so its slow names leave others the rest. */
+  #networkOf(caller: string): Network {
+    const network = this.#callerNetworks.get(caller) ?? {
+      ...this.network,
+      resolve: new LookupQueue(this.network.resolve).resolve,
+    };
+    this.#callerNetworks.set(caller, network);
+    return network;
   }
 }

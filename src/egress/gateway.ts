@@ -57,7 +57,6 @@ export class Gateway {
   /** Cuts what is open, and logs it before returning. */
   close(): void {
     this.#closed = true;
-    this.policy.close();
     for (const passage of this.#passages) passage.end();
     this.decisions.flush();
   }
@@ -110,7 +109,7 @@ export class Gateway {
     upstream: Upstream | undefined,
     signal: AbortSignal,
   ): Promise<Socket> {
-    if (!upstream) return dial(await this.policy.addresses(destination), destination.port, signal);
+    if (!upstream) return dial(await this.policy.addresses(destination, signal), destination.port, signal);
     return use === "tunnel" ? upstream.tunnel(destination, signal) : upstream.connect(signal);
   }
 }

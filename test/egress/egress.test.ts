@@ -74,3 +74,15 @@ test("with egress off, the operator's allow is refused too, and other commands s
   await expect(host.cordon.sandbox({ allow: ["127.0.0.1:9"] })).rejects.toMatchObject(refusal);
   expect((await host.cordon.run("true")).exitCode).toBe(0);
 });
+
+test("however many sandboxes a remote caller has, its slow names hold one of the resolver's threads", () => {
+  using control = new TestPlane({ egressCeiling: ["*.test"] });
+  const asked = [];
+  const resolve = (name) => new Promise(() => asked.push(name));
+  const egress = new Egress(control.plane, { resolve, ownAddresses: () => [] });
+  for (const [at, name] of ["loud", "loud", "loud", "calm"].entries()) {
+    const { policy } = egress.gateway({ caller: { name }, operationId: "", resource: "" }, ["*.test"], false);
+    void policy.addresses({ host: `${name}${at}.test`, port: 443 }, new AbortController().signal);
+  }
+  expect(asked).toEqual(["loud0.test", "calm3.test"]);
+});

@@ -16,7 +16,9 @@ function judge(allow, answers, { ceiling = undefined, lasting = false } = {}) {
   };
   const bound = ceiling && new AllowList(ceiling);
   const policy = new Policy(new AllowList(allow), bound, lasting, { resolve, ownAddresses: () => [OWN] });
-  return { asked, policy, addresses: (authority) => policy.addresses(parseAuthority(authority)) };
+  const addresses = (authority, { signal } = new AbortController()) =>
+    policy.addresses(parseAuthority(authority), signal);
+  return { asked, addresses };
 }
 
 test.each([PUBLIC, "2606:2800:21f::1", "64:ff9b::5db8:d70e"])(
@@ -42,7 +44,7 @@ test.each([
   ...["192.0.0.192", "198.18.0.1", "224.0.0.1", "240.0.0.1", "255.255.255.255", "168.63.129.16", OWN],
   ...["::", "::1", "0:0:0:0:0:0:0:1", "fe80::1", "fe80::1%eth0", "fd00:ec2::254", "fec0::1", "ff02::1", "2001:db8::1"],
   ...["::ffff:127.0.0.1", "::ffff:a9fe:a9fe", "::127.0.0.1", "::7f00:1", "::ffff:0:a00:1", `::ffff:${OWN}`],
-  ...["64:ff9b::7f00:1", "64:ff9b:1::1", "2002:7f00:1::", "2001:0:4136:e378::1"],
+  ...["64:ff9b::7f00:1", `64:ff9b::${OWN}`, "64:ff9b:1::1", "2002:7f00:1::", "2001:0:4136:e378::1"],
 ])("a name that resolves to %s is refused, even beside a public address", async (address) => {
   for (const answers of [[address], [PUBLIC, address]]) {
     await expect(judge(["site.test"], answers).addresses("site.test:443")).rejects.toThrow("egress.address-denied");
@@ -94,13 +96,14 @@ test("a name that changes its answer is checked again for each connection", asyn
   await expect(addresses("site.test:443")).rejects.toThrow("egress.address-denied");
 });
 
-test("a sandbox has one lookup under way, and those that wait end with it", async () => {
+test("a sandbox has one lookup under way, and a connection that is given up waits for none", async () => {
   const slow = deferred();
-  const { addresses, asked, policy } = judge(["*.site.test"], () => slow.promise);
-  const all = Promise.all(["a", "a", "b", "c"].map((label) => addresses(`${label}.site.test:80`)));
-  await new Promise(setImmediate);
-  policy.close();
+  const { addresses, asked } = judge(["*.site.test"], () => slow.promise);
+  const patience = new AbortController();
+  const leaving = ["a", "b", "c"].map((label) => addresses(`${label}.site.test:80`, patience).catch((why) => why));
+  const staying = ["a", "a", "c"].map((label) => addresses(`${label}.site.test:80`));
+  patience.abort("too slow");
+  expect([await Promise.all(leaving), asked]).toEqual([Array(3).fill("too slow"), ["a.site.test"]]);
   slow.resolve([PUBLIC]);
-  expect(await all).toEqual([[PUBLIC], [PUBLIC], [], []]);
-  expect(asked).toEqual(["a.site.test"]);
+  expect([await Promise.all(staying), asked]).toEqual([Array(3).fill([PUBLIC]), ["a.site.test", "c.site.test"]]);
 });
