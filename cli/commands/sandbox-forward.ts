@@ -44,7 +44,10 @@ export class SandboxForwardCommand extends ClientCommand {
       await this.print(result, `${forward.url} -> port ${port} of ${sandbox}\n`);
       for (;;) {
         await sleep(WATCH_MS, undefined, { signal }).catch(() => signal.throwIfAborted());
-        await this.#checkRunning(signal);
+        await this.#checkRunning(signal).catch((error: unknown) => {
+          // Its own connections may hold all the calls that a remote caller may have.
+          if (!(error instanceof CordonError && error.code === "auth.caller-capacity")) throw error;
+        });
       }
     });
   }

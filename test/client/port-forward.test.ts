@@ -6,6 +6,7 @@ import { PortService } from "../../gen/es/cordon/v1/port_pb.js";
 import { cli, PATIENTLY, startCli } from "../support/cli.js";
 import { refusalFrom } from "../support/daemon.js";
 import { caller, configuredDaemon, listening } from "../support/network.js";
+import { startRemoteDaemon } from "../support/remote-daemon.js";
 
 const host = await configuredDaemon("max_sandbox_connections = 24");
 const env = { CORDON_SOCKET: host.daemon.socket };
@@ -157,4 +158,26 @@ test("the verb names a bad port, a busy one and an unknown sandbox, and ends on 
   await expect.poll(verb.stdout, PATIENTLY).toContain("local_port");
   verb.child.kill("SIGINT");
   expect(await verb.done).toMatchObject({ status: 130, stderr: "" });
+});
+
+test("the verb goes on while its connections hold all of a remote caller's calls", async () => {
+  await using remote = await startRemoteDaemon("[ceilings]\nopen_calls = 2");
+  const { secret, sandboxes, execs, client } = await remote.as("ci");
+  const { sandbox } = await sandboxes.createSandbox({});
+  await execs.startExec({ sandbox, argv: ["python3", "-m", "http.server", "--bind", "127.0.0.1", "8000"] });
+  await client(PortService).waitForPort({ sandbox, port: 8000 });
+  const verb = startCli(["--url", remote.url, "sandbox", "forward", sandbox, "0:8000"], {
+    env: { CORDON_TOKEN: secret },
+  });
+  onTestFinished(() => void verb.child.kill("SIGKILL"));
+  await expect.poll(verb.stdout, PATIENTLY).toContain("-> port 8000");
+  const port = Number(/:(\d+)/.exec(verb.stdout())[1]);
+  const held = Array.from({ length: 3 }, () => caller(port));
+  // At most two are refusals of these connections, and the rest are of its looks at the sandbox.
+  await expect
+    .poll(() => remote.metric('cordon_refusals_total{code="auth.caller-capacity"}'), PATIENTLY)
+    .toBeGreaterThan(3);
+  for (const { socket } of held) socket.destroy();
+  verb.child.kill("SIGINT");
+  expect((await verb.done).status).toBe(130);
 });

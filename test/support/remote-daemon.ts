@@ -97,11 +97,17 @@ export class RemoteDaemon {
 
   /** Those on the port and on the socket, but for the scrape that counts them. */
   async openCalls(): Promise<number> {
+    return (await this.metric("cordon_calls_open")) - 1;
+  }
+
+  /** `series` is a name with its labels, as it is printed. */
+  async metric(series: string): Promise<number> {
     const [response] = await once(
       get({ socketPath: this.operator.socket, path: "/metrics", agent: false }),
       "response",
     );
-    return Number(/^cordon_calls_open (\d+)/m.exec(await text(response))?.[1]) - 1;
+    const lines = (await text(response)).split("\n");
+    return Number(lines.find((line) => line.startsWith(`${series} `))?.slice(series.length));
   }
 
   session(settings = {}): ClientHttp2Session {
