@@ -9,7 +9,7 @@ import { addTool, READS } from "./tool.js";
 
 const MIB = 1024 * 1024;
 const IMAGE_BYTES = 3 * MIB;
-const WRITE_CHARACTERS = 4 * MIB;
+const WRITE_BYTES = 4 * MIB;
 
 /** By the first bytes, in hex. A model's provider rejects a whole request over an image that is not what it claims. */
 const IMAGE_TYPES = Object.entries({
@@ -59,14 +59,19 @@ A PNG, JPEG, GIF or WebP file of up to ${IMAGE_BYTES / MIB} MiB comes as an imag
 
   addTool(server, {
     name: "write_file",
-    description: `Makes or replaces a whole file, of up to ${WRITE_CHARACTERS / MIB} MiB, and makes missing directories.
+    description: `Makes or replaces a whole file, of up to ${WRITE_BYTES / MIB} MiB, and makes missing directories.
 A file that is replaced keeps its mode.`,
-    input: { path, content: z.string().max(WRITE_CHARACTERS), encoding },
+    input: { path, content: z.string(), encoding },
     annotations: { idempotentHint: true, openWorldHint: false },
     async run({ path, content, encoding }) {
       // Node's decoder skips what it does not know, and would write something else than was meant.
       if (encoding === "base64" && !/^[\w+/\s-]*[=\s]*$/.test(content)) throw new Error("content is not base64");
       const bytes = Buffer.from(content, encoding);
+      if (bytes.length > WRITE_BYTES) {
+        throw new Error(
+          `content has ${bytes.length} bytes, over ${WRITE_BYTES}; write it in parts, and join them with exec`,
+        );
+      }
       await files.write(path, bytes);
       return `Wrote ${bytes.length} bytes to ${path}.`;
     },

@@ -137,3 +137,9 @@ test.skipIf(!canRunImages)("the tools work in an image that has BusyBox and no b
   expect(await busybox.call("list_files", { depth: 2 })).toMatch(/^-rw\S+ 8 '?\.\/d\/f/m);
   expect(await busybox.call("exec", { command: "wc -l <d/f" })).toMatch(/\n2$/);
 });
+
+test("the limit on a written file is of its bytes, however they are spelt", async () => {
+  const base64 = (size) => ({ path: "full", content: Buffer.alloc(size).toString("base64"), encoding: "base64" });
+  expect(await mcp.call("write_file", base64(4 << 20))).toContain("Wrote 4194304 bytes");
+  expect(await mcp.failure("write_file", base64((4 << 20) + 1))).toContain("write it in parts");
+});
