@@ -27,6 +27,8 @@ const HANG_UP_MS = 20;
 
 export interface DaemonOptions extends DaemonPaths {
   settings: Settings;
+  /** Where the settings were read. No sandbox may share it. */
+  configFile?: string;
   log: Logger;
   /** Whether to serve `/metrics`. */
   metrics?: boolean;
@@ -57,7 +59,8 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
   }
 }
 
-async function start({ stateDir, socket, settings, log, metrics, worker, socketFd }: DaemonOptions): Promise<Daemon> {
+async function start(options: DaemonOptions): Promise<Daemon> {
+  const { stateDir, socket, settings, configFile, log, metrics, worker, socketFd } = options;
   checkOutOfSight([stateDir, socket, settings.tls?.keyFile, worker?.path]);
   if (socketFd === undefined) await checkSocketPath(socket);
   const place =
@@ -66,7 +69,7 @@ async function start({ stateDir, socket, settings, log, metrics, worker, socketF
   mkdirSync(stateDir, { recursive: true, mode: 0o700 });
   // First, because its lock is what makes the leftovers in the directory ours to remove.
   const plane = new ControlPlane(join(stateDir, "cordon.db"), settings, log);
-  const services = new Services(plane, { stateDir, socket }, worker);
+  const services = new Services(plane, { stateDir, socket, configFile }, worker);
   const rpcs = new RpcHandler(plane, (router) => routes(router, services));
   const server = new CleartextServer((request, response) => rpcs.handle(operator, request, response));
   const network = place && new NetworkListener(plane, services.tokens, rpcs, tls);

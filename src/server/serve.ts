@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type Logger, pino } from "pino";
 import { defaultSettings, type Settings } from "../host/settings.js";
@@ -23,6 +24,7 @@ export interface ServeOptions extends Partial<DaemonPaths> {
 export async function serve(options: ServeOptions = {}): Promise<void> {
   const config =
     options.config === undefined ? {} : (await import("../config/read-config.js")).readConfig(options.config);
+  const configFile = options.config && resolve(options.config);
   const paths = daemonPaths({ socket: options.socket ?? config.socket, stateDir: options.stateDir ?? config.stateDir });
   const settings = { ...defaultSettings, ...config, ...options.settings };
   // A log that cannot be written, on a full disk or a closed pipe, must not stop the daemon.
@@ -35,7 +37,7 @@ export async function serve(options: ServeOptions = {}): Promise<void> {
       : (await import("./dedicate.js")).dedicate(options.workerDir, { ...config, ...options.settings }, account);
   if (worker) settings.egressEnabled = false;
   const socketFd = account && (await becomeUser(account, paths, log));
-  const daemon = await startDaemon({ ...paths, settings, log, metrics: true, worker, socketFd });
+  const daemon = await startDaemon({ ...paths, settings, configFile, log, metrics: true, worker, socketFd });
   // A service manager reloads by this signal, whatever the file holds.
   if (settings.tls || options.config) process.on("SIGHUP", () => renewTls(daemon, log));
   const places = { ...paths, url: daemon.url };

@@ -43,7 +43,7 @@ export class Services {
 
   constructor(
     readonly plane: ControlPlane,
-    { stateDir, socket }: DaemonPaths,
+    { stateDir, socket, configFile }: DaemonPaths & { configFile?: string },
     worker?: WorkerDirectory,
   ) {
     this.storage = new WorkspaceStorage(stateDir, plane.settings.diskReserveBytes);
@@ -52,8 +52,10 @@ export class Services {
     this.workspaces = new Workspaces(plane, this.storage);
     this.files = new Files(plane, this.workspaces, this.storage);
     this.machine = new Machine(stateDir, () => this.storage.probe(), plane.settings);
-    const secrets = [stateDir, socket, ...(plane.settings.tls ? [plane.settings.tls.keyFile] : [])];
-    if (worker) secrets.push(worker.path);
+    const { keyFile, clientCaFile, clientCrlFile } = plane.settings.tls ?? {};
+    // The configuration may hold a proxy's password, and whoever writes it or the authority's files sets their own rights.
+    const own = [stateDir, socket, configFile, keyFile, clientCaFile, clientCrlFile, worker?.path];
+    const secrets = own.filter((path) => path !== undefined);
     const hidden = (): string[] =>
       [...secrets, imageDirectory(plane.settings.imageDir), vmDirectory(plane.settings.vmDir)]
         .filter(existsSync)

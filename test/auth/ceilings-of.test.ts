@@ -2,7 +2,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { afterAll, expect, test } from "vitest";
 import { ShareMode } from "../../gen/es/cordon/v1/sandbox_pb.js";
 import { refusalFrom } from "../support/daemon.js";
-import { RemoteDaemon } from "../support/remote-daemon.js";
+import { RemoteDaemon, startRemoteDaemon, TLS } from "../support/remote-daemon.js";
 import { canMount } from "../support/small-filesystem.js";
 
 const MIB = 1024n * 1024n;
@@ -135,4 +135,15 @@ test("a caller that leaves too much output unread starts nothing until it has re
     }
     expect([bytes, await codeOf(run()).catch(() => "ran")]).toEqual([6 * 1024 * 1024, code]);
   }
+});
+
+test("no share root reaches the files that set a caller's rights", async () => {
+  await using roomy = await startRemoteDaemon(
+    `${TLS}client_ca_file = "ca.pem"\n[ceilings]\nwritable_share_roots = ["."]`,
+  );
+  const { sandboxes } = await roomy.as("ci");
+  const share = (name) => sandboxes.createSandbox({ shares: [{ host: roomy.path(name), guest: "/f" }] });
+  for (const name of ["cordon.toml", "ca.pem", "server.key"])
+    expect(await codeOf(share(name))).toBe("sandbox.share-forbidden");
+  await share("server.pem");
 });
