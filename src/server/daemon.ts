@@ -61,7 +61,8 @@ export async function startDaemon(options: DaemonOptions): Promise<Daemon> {
 
 async function start(options: DaemonOptions): Promise<Daemon> {
   const { stateDir, socket, settings, configFile, log, metrics, worker, socketFd } = options;
-  checkOutOfSight([stateDir, socket, settings.tls?.keyFile, worker?.path]);
+  const passwordFile = settings.egressUpstream?.includes("@") ? configFile : undefined;
+  checkOutOfSight([stateDir, socket, settings.tls?.keyFile, worker?.path, passwordFile]);
   if (socketFd === undefined) await checkSocketPath(socket);
   const place =
     settings.listen === undefined ? undefined : await listeningPlace(settings.listen, Boolean(settings.tls));
