@@ -1,0 +1,71 @@
+import { readFileSync } from "node:fs";
+import { expect, onTestFailed, test } from "vitest";
+import { packagePath } from "../../src/host/installation.js";
+import { SLOWLY } from "./guest-daemon.js";
+import { CGROUPS, guestHost } from "./guest-host.js";
+
+const shipped = (name: string) => readFileSync(packagePath("deploy/systemd", name), "utf8");
+
+// systemd is pid 1 of namespaces in the guest, and knows no unit but the shipped one and empty targets.
+const BOOT = `
+  mount -t cgroup2 cgroup ${CGROUPS}
+  cp -a /etc /run/etc && mount --bind /run/etc /etc
+  for directory in /usr/local /var; do mount -t tmpfs -o mode=755 new $directory; done
+  mkdir -p /usr/local/bin /var/lib /etc/cordon /run/units/cordon.service.d
+  ln -s /opt/node /usr/local/bin/node
+  ln -s /opt/cordon/dist/cordon.js /usr/local/bin/cordon
+  # The guest's root directory belongs to this user alone.
+  sed -i s/^sandbox:/cordon:/ /etc/passwd /etc/group
+  echo "$USERS" | systemd-sysusers -
+  echo "$CONFIG" >/etc/cordon/cordon.toml
+  cd /run/units
+  echo "$UNIT" >cordon.service
+  printf '[Service]\\nStandardOutput=append:/run/cordon.log\\n' >cordon.service.d/log.conf
+  for target in sysinit basic shutdown; do echo '[Unit]' >$target.target; done
+  exec env -i container=test SYSTEMD_UNIT_PATH=/run/units /usr/lib/systemd/systemd --unit=cordon.service`;
+
+test("under the shipped unit the daemon confines, outlives a memory kill and a reload, and ends its execs on stop", async () => {
+  await using host = await guestHost();
+  const env = {
+    BOOT,
+    UNIT: shipped("cordon.service"),
+    USERS: shipped("cordon.sysusers"),
+    CONFIG: shipped("cordon.toml"),
+  };
+  const group = `${CGROUPS}/machine`;
+  const boot = await host.start(
+    `mkdir ${group}
+    exec unshare --pid --fork --mount-proc sh -ec 'echo 0 >${group}/cgroup.procs; umount ${CGROUPS}; exec unshare --cgroup sh -ec "$BOOT"'`,
+    { env },
+  );
+  let log = "";
+  onTestFailed(() => console.error(boot.said, log));
+  const serving = async () => {
+    log = (await host.run("cat /run/cordon.log")).stdout;
+    if (!boot.process.isLive) return Number.POSITIVE_INFINITY;
+    return log.match(/"msg":"serving"/g)?.length ?? 0;
+  };
+  const systemctl = (words: string) => host.sh(`nsenter -a -t "$(pgrep -xo systemd)" systemctl ${words}`);
+  const post = `curl -s --unix-socket /run/cordon/cordon.sock -H content-type:application/json -d "$BODY" "localhost/cordon.v1.$RPC"`;
+  const call = async (RPC: string, request: object) =>
+    JSON.parse(await host.sh(post, { env: { RPC, BODY: JSON.stringify(request) } }));
+  await expect.poll(serving, SLOWLY).toBeGreaterThan(0);
+
+  const { workspace } = await call("WorkspaceService/CreateWorkspace", {});
+  const patient = { workspace, timeoutMs: 600_000, cpuMillis: 600_000 };
+  const greedy = { ...patient, argv: ["tail", "/dev/zero"], memoryBytes: 16 << 20 };
+  expect(await call("ExecService/Run", greedy)).toMatchObject({
+    observation: { refusal: { code: "exec.memory-limit" } },
+  });
+  await systemctl("reload cordon");
+  await expect.poll(async () => (await serving()) === 1 && log, SLOWLY).toContain("TLS files");
+
+  const { exec } = await call("ExecService/StartExec", { ...patient, argv: ["sleep", "600"] });
+  await systemctl("stop cordon");
+  expect(await systemctl("show --value --property Result cordon")).toBe("success\n");
+  await systemctl("start cordon");
+  await expect.poll(serving, SLOWLY).toBe(2);
+  expect(await call("ExecService/GetExec", { exec })).toMatchObject({
+    observation: { state: "EXEC_STATE_EXITED", refusal: { code: "daemon.stopping" } },
+  });
+});
