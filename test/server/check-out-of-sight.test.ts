@@ -28,7 +28,7 @@ test.skipIf(!canSwitchUser || !canMount)("nor does it take a proxy's password fr
   // Only this mount namespace has the file there. If the check fails, the state directory stops the start.
   const script = `mount --bind "$0" /usr/share && exec setpriv --reuid ${user.uid} --regid ${user.uid} --clear-groups "$@"`;
   const flags = ["--config", "/usr/share/cordon.toml", "--state-dir", join(place.path, "state")];
-  const serve = [process.execPath, join(user.packageDir, "dist/cordon.js"), "serve", ...flags];
+  const serve = [process.execPath, join(user.packageDir, "dist/cordon.cjs"), "serve", ...flags];
   await expect(promisify(execFile)("unshare", ["--mount", "sh", "-c", script, place.path, ...serve])).rejects.toThrow(
     "cordon.toml is beneath /usr",
   );
