@@ -3,6 +3,8 @@ import type { GuestInput } from "../guest/guest-input.js";
 import { RefusalCode, type RefusalError, refuse } from "../refusal/refusal-error.js";
 
 const MOST_WAITING_BYTES = 8 * 1024 * 1024;
+/** What even an empty write takes while it waits. */
+const LEAST_WRITE_BYTES = 8 * 1024;
 const MOST_WRITERS = 256;
 const NEWLINE = 0x0a;
 const RETURN = 0x0d;
@@ -17,6 +19,7 @@ export function inputClosed(): RefusalError {
 export class SessionInput {
   readonly #sent = new Map<string, number>();
   #midLine = false;
+  #waitingBytes = 0;
 
   constructor(
     private readonly input: GuestInput,
@@ -33,13 +36,18 @@ export class SessionInput {
     }
     const fresh = data.subarray(sent - start);
     if (fresh.length === 0 && data.length > 0) return sent;
-    if (this.input.queuedBytes + fresh.length > MOST_WAITING_BYTES) {
+    // However few of its bytes are new, a write that waits keeps the whole message that they came in.
+    const kept = Math.max(data.buffer.byteLength, LEAST_WRITE_BYTES);
+    if (this.#waitingBytes > 0 && this.#waitingBytes + kept > MOST_WAITING_BYTES) {
       throw refuse(RefusalCode.SESSION_INPUT_BACKLOG, "8 MiB wait for the command to read; retry when it has", "input");
     }
     if (!this.input.isOpen) throw inputClosed();
     this.#remember(writer, sent + fresh.length);
     if (fresh.length > 0) this.#midLine = fresh.at(-1) !== NEWLINE && fresh.at(-1) !== RETURN;
-    if (!(await this.input.write(fresh))) throw inputClosed();
+    this.#waitingBytes += kept;
+    const delivered = await this.input.write(fresh);
+    this.#waitingBytes -= kept;
+    if (!delivered) throw inputClosed();
     return sent + fresh.length;
   }
 

@@ -7,7 +7,6 @@ export class GuestInput {
   readonly #queue: { rest: Uint8Array; sent: Deferred<boolean> }[] = [];
   #untaken = 0;
   #state: "open" | "ending" | "closed" = "open";
-  #queued = 0;
 
   /** `window` may narrow how much is under way at once. */
   constructor(
@@ -20,16 +19,11 @@ export class GuestInput {
     return this.#state === "open";
   }
 
-  get queuedBytes(): number {
-    return this.#queued;
-  }
-
   /** Resolves once the init has all of `bytes`, or with false if they can no longer be delivered. */
   write(bytes: Uint8Array): Promise<boolean> {
     if (!this.isOpen) return Promise.resolve(false);
     const sent = deferred<boolean>();
     this.#queue.push({ rest: bytes, sent });
-    this.#queued += bytes.length;
     this.#flush();
     return sent.promise;
   }
@@ -48,7 +42,6 @@ export class GuestInput {
   /** Nothing reads any more. */
   abandon(): void {
     this.#state = "closed";
-    this.#queued = 0;
     for (const { sent } of this.#queue.splice(0)) sent.resolve(false);
   }
 
@@ -57,7 +50,6 @@ export class GuestInput {
       const piece = head.rest.subarray(0, Math.max(0, this.window() - this.#untaken));
       if (piece.length > 0) this.channel.send(Frame.Input, this.id, piece);
       this.#untaken += piece.length;
-      this.#queued -= piece.length;
       head.rest = head.rest.subarray(piece.length);
       if (head.rest.length > 0) return;
       this.#queue.shift();
