@@ -8,5 +8,7 @@ need 'test -e /usr/lib/systemd/user/dbus.socket' dbus-user-session dbus-common d
 need 'has jq' jq jq jq jq
 need 'has chromium || has chromium-browser' chromium chromium chromium chromium
 need 'has crun' crun crun crun crun
+# Of these distributions, only Debian and its kin package gVisor.
+[ "$manager" != apt-get ] || need 'has runsc' runsc
 need 'has clang' clang clang clang clang
 need 'ls "$(clang -print-resource-dir)"/lib/*/libclang_rt.fuzzer*' libclang-rt-dev compiler-rt compiler-rt clang-devel

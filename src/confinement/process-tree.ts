@@ -22,6 +22,8 @@ export interface ProcessTree {
   signal(number: number): Promise<void>;
   /** Resolves when no member is left. */
   kill(): Promise<void>;
+  /** Where a kill can take the init along: whether one did, asked when the init is lost while the command runs. */
+  killedWithInit?(): Promise<boolean>;
   /** The host's processes that do this tree's work. */
   hostPids(): number[];
   /** Removes the tree if it has no members, and says whether it is gone. */

@@ -153,10 +153,18 @@ export class Command {
     this.#watcher = setTimeout(() => watch().catch((error) => this.kill(refusalOf(error))), delay);
   }
 
+  #status(): Promise<number> {
+    if (!this.tree.killedWithInit) return this.process.exited;
+    return this.process.exited.catch(async (error) => {
+      if (await this.tree.killedWithInit?.()) return Signal.KILL;
+      throw error;
+    });
+  }
+
   async #settle(): Promise<void> {
     const outcome: Outcome = { usage: usageOf({}, 0, "final") };
     try {
-      const status = await this.process.exited.finally(() => {
+      const status = await this.#status().finally(() => {
         clearTimeout(this.#deadline);
         clearTimeout(this.#watcher);
         outcome.usage.wallMs = this.#wallMs();

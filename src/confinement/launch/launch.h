@@ -23,4 +23,4 @@ int copy_tree(const char *path, const char *mode, struct identity user);
 void open_stage(void);
 int open_target(const char *target, bool directory, struct identity user);
 void stage_tree(int tree, const char *target, struct identity user);
-void stage_overlay(const char *options, const char *target, struct identity user);
+void stage_overlay(const char *options, const char *target, bool plain, struct identity user);

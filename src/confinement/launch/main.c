@@ -6,6 +6,7 @@
 //   tree MODE PATH TARGET     shows PATH at TARGET beneath the stage. MODE: r read-only, w writable, o as its owner
 //   directory TARGET          makes an empty directory there
 //   overlay OPTIONS TARGET    mounts an overlay there
+//   plain-overlay …           the same without nosuid and nodev, which runsc cannot keep when it remounts its root
 //
 // It starts with the daemon's rights, and runs PROGRAM as UID and GID with no others.
 #include <errno.h>
@@ -32,8 +33,10 @@ void write_text(const char *path, const char *text) {
 
 static bool is(char **step, const char *word) { return strcmp(*step, word) == 0; }
 
+static bool is_overlay(char **step) { return is(step, "overlay") || is(step, "plain-overlay"); }
+
 static char **next_step(char **step) {
-  int words = is(step, "join") || is(step, "directory") ? 2 : is(step, "overlay") ? 3 : is(step, "tree") ? 4 : 0;
+  int words = is(step, "join") || is(step, "directory") ? 2 : is_overlay(step) ? 3 : is(step, "tree") ? 4 : 0;
   errno = EINVAL;
   for (int i = 1; i <= words; i++) {
     if (!step[i]) words = 0;
@@ -54,7 +57,7 @@ static void build_stage(char **steps, char **end, struct identity user) {
   for (char **step = steps; step < end; step = next_step(step)) {
     if (is(step, "tree")) stage_tree(trees[step - steps], step[3], user);
     if (is(step, "directory")) open_target(step[1], true, user);
-    if (is(step, "overlay")) stage_overlay(step[1], step[2], user);
+    if (is_overlay(step)) stage_overlay(step[1], step[2], is(step, "plain-overlay"), user);
   }
 }
 

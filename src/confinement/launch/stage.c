@@ -132,10 +132,10 @@ void stage_tree(int tree, const char *target, struct identity user) {
   }
 }
 
-void stage_overlay(const char *options, const char *target, struct identity user) {
+void stage_overlay(const char *options, const char *target, bool plain, struct identity user) {
   char point[32];
   snprintf(point, sizeof point, "/proc/self/fd/%d", open_target(target, true, user));
-  if (mount_filesystem("overlay", point, MS_NOSUID | MS_NODEV, options) < 0) {
+  if (mount_filesystem("overlay", point, plain ? 0 : MS_NOSUID | MS_NODEV, options) < 0) {
     fail(EXIT_MOUNT, "mounting an overlay at", target);
   }
 }

@@ -8,7 +8,11 @@ export interface Runtime {
   flags: string[];
 }
 
-export function findRuntime(named = process.env.CORDON_OCI_RUNTIME || "runc"): Runtime {
+const namedByEnvironment = (): string => process.env.CORDON_OCI_RUNTIME || "runc";
+
+export const isGvisor = (named = namedByEnvironment()): boolean => basename(named).startsWith("runsc");
+
+export function findRuntime(named = namedByEnvironment()): Runtime {
   const path = findProgram(named);
   if (!path) throw new Obstacle(`${named} is not installed`, "install it, or name another in CORDON_OCI_RUNTIME");
   return { path, flags: basename(path).startsWith("crun") ? ["--cgroup-manager=disabled"] : [] };

@@ -2,6 +2,7 @@ import { chmodSync, chownSync, mkdirSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path";
 import { Backend, type Capability } from "../../../gen/es/cordon/v1/facts_pb.js";
 import { sandboxIdentity } from "../../host/sandbox-identity.js";
+import type { Adapter } from "../adapter.js";
 import type { Findings } from "../findings.js";
 import { HostAdapter, type LaunchPlan } from "../host-adapter.js";
 import { ImageStore, imageDirectory } from "../image/image-store.js";
@@ -28,6 +29,9 @@ export class OciAdapter extends HostAdapter {
   readonly #own = join(this.site.scratch, "oci");
   readonly #probeRoot = join(this.#own, PROBE_IMAGE);
   #runtime: Runtime | undefined;
+  /** The launcher's step for the root, where the runtime needs a layer for mount points even with no share. */
+  protected readonly rootLayer: string | undefined;
+  protected readonly spec = runtimeSpec;
 
   override async probe(only?: Profile): Promise<Capability> {
     const capability = await super.probe(only);
@@ -36,7 +40,7 @@ export class OciAdapter extends HostAdapter {
     return capability;
   }
 
-  protected prober(findings: Findings): Prober {
+  protected prober(findings: Findings, opener: Pick<Adapter, "backend" | "open"> = this): Prober {
     this.#runtime ??= findRuntime(this.site.ociRuntime);
     if (mkdirSync(this.#probeRoot, { recursive: true })) {
       const { uid, gid } = sandboxIdentity();
@@ -44,13 +48,13 @@ export class OciAdapter extends HostAdapter {
       prepareRoot(this.#probeRoot);
       copyInit(this.#probeRoot);
     }
-    return new Prober(this, this.site, findings, `/${INIT_NAME}`, { image: PROBE_IMAGE });
+    return new Prober(opener, this.site, findings, `/${INIT_NAME}`, { image: PROBE_IMAGE });
   }
 
   protected diagnose(failure: string): Obstacle {
     if (/not defined: -preserve-fds/.test(failure)) {
       const cause = `${this.#runtime?.path} has no --preserve-fds, so a command cannot join the cgroup that limits it`;
-      return new Obstacle(cause, "use runc or crun; for a kernel that is not the host's, use --backend vm");
+      return new Obstacle(cause, "use runc or crun; if this is gVisor, give it a name that begins with runsc");
     }
     return diagnose(lastMessage(failure), undefined, this.#runtime?.path);
   }
@@ -62,21 +66,18 @@ export class OciAdapter extends HostAdapter {
 
     const steps = ["tree", isRoot() ? "ro" : "r", image.root, "/image"];
     let root = `${STAGE}/image`;
-    if (profile.shares.length > 0) {
+    if (this.rootLayer || profile.shares.length > 0) {
       // Shares need mount points that the image lacks. They go into a layer in memory, which commands cannot write.
       const layers = `lowerdir=${root},upperdir=${STAGE}/points/upper,workdir=${STAGE}/points/work`;
       steps.push("directory", "/points/upper", "directory", "/points/work");
-      steps.push("overlay", isRoot() ? layers : `${layers},userxattr`, "/merged");
+      steps.push(this.rootLayer ?? "overlay", isRoot() ? layers : `${layers},userxattr`, "/merged");
       root = `${STAGE}/merged`;
     }
-    const spec = runtimeSpec(profile, root, staging.add(join(this.#probeRoot, INIT_NAME), INIT_NAME), staging.mounts);
+    const spec = this.spec(profile, root, staging.add(join(this.#probeRoot, INIT_NAME), INIT_NAME), staging.mounts);
     const config = join(this.#own, `${name}.json`);
     staging.add(config, "bundle/config.json");
-    // The runtime's state is on the stage, so that it ends with the mount namespace however the sandbox does.
-    const { path, flags } = this.#runtime;
-    const run = ["run", "--bundle", `${STAGE}/bundle`, "--preserve-fds", "2", "--no-new-keyring", "cordon"];
     return {
-      argv: launcherArgv([...staging.steps, ...steps], [path, "--root", `${STAGE}/state`, ...flags, ...run]),
+      argv: this.argv([...staging.steps, ...steps], this.#runtime, name),
       environment: { ...BASE_ENVIRONMENT, ...image.environment },
       prepare() {
         writeFileSync(config, JSON.stringify(spec));
@@ -90,6 +91,12 @@ export class OciAdapter extends HostAdapter {
         };
       },
     };
+  }
+
+  /** The runtime's state is on the stage, so that it ends with the mount namespace however the sandbox does. */
+  protected argv(steps: string[], { path, flags }: Runtime, _name: string): string[] {
+    const run = ["run", "--bundle", `${STAGE}/bundle`, "--preserve-fds", "2", "--no-new-keyring", "cordon"];
+    return launcherArgv(steps, [path, "--root", `${STAGE}/state`, ...flags, ...run]);
   }
 
   /** No command runs on the probe's image, since admission takes only a digest. */

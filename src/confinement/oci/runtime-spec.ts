@@ -6,13 +6,13 @@ import type { StagedMount } from "../share/staging.js";
 import { INIT_NAME } from "../system-files.js";
 
 /** In the one directory that neither an image nor a share can fill. */
-const INIT_PATH = `/dev/${INIT_NAME}`;
+export const INIT_PATH = `/dev/${INIT_NAME}`;
 
 const NAMESPACES = ["user", "pid", "network", "ipc", "uts", "cgroup", "mount"];
 /** What the kernel asks of a process that maps root into a namespace. The init gives it up when it has. */
 const TO_LEAVE_ROOT = ["CAP_SETFCAP"];
 
-function filesystem(type: string, destination: string, ...options: string[]): object {
+export function filesystem(type: string, destination: string, ...options: string[]): object {
   return { type, source: type, destination, options: ["nosuid", ...options] };
 }
 

@@ -41,7 +41,8 @@ async function listenIn(directory: string): Promise<Disposable> {
 
 /** Proves the facts that confining adapters have in common, by having the init try things as an ordinary command. */
 export class Prober {
-  #socketClosed = false;
+  /** The errno of `proveSandbox`'s try at a socket of the host's, or 0 if it connected. */
+  socketErrno = 0;
 
   /** `init` is the init's path inside. `base` goes into every profile, as an image must. */
   constructor(
@@ -103,7 +104,7 @@ export class Prober {
       prove("terminal", found.terminal === 0, "no pseudo-terminal could be opened");
       prove("tcpTunnels", fault === undefined, `no connection passed through the init: ${fault}`);
       this.findings.facts.cgroupVersion = group?.dialect.version;
-      this.#socketClosed = found.connect === EACCES || found.connect === ECONNREFUSED;
+      this.socketErrno = found.connect;
     });
   }
 
@@ -116,7 +117,8 @@ export class Prober {
         cure: "use Linux 5.19 or later, and keep the state directory on ext4, XFS, Btrfs or tmpfs",
       });
     }
-    this.findings.record("shareSocketsClosed", landlock && this.#socketClosed, {
+    const closed = this.socketErrno === EACCES || this.socketErrno === ECONNREFUSED;
+    this.findings.record("shareSocketsClosed", landlock && closed, {
       cause: "this kernel's Landlock cannot restrict Unix sockets",
       cure: "use Linux 7.1 or later with Landlock on; until then a writable share that holds a live socket is refused",
     });

@@ -18,7 +18,8 @@ static void write_setting(const char *path, const char *first, const char *rest)
 // leaves the mounts and the network to an outer one in which nothing inside can ever hold a capability.
 void become_user(const char *uid, const char *gid) {
   if (unshare(CLONE_NEWUSER) < 0) die("making a user namespace");
-  write_setting("/proc/self/setgroups", "deny", "");
+  // gVisor has no such file, and asks for none.
+  if (access("/proc/self/setgroups", F_OK) == 0) write_setting("/proc/self/setgroups", "deny", "");
   write_setting("/proc/self/uid_map", uid, " 0 1");
   write_setting("/proc/self/gid_map", gid, " 0 1");
   for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++) {

@@ -29,8 +29,9 @@ static _Noreturn void fail(enum stage stage) {
 }
 
 void close_from(int first) {
-  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
-  // Linux before 5.9, and gVisor.
+  // gVisor takes no higher bound, and no descriptor is above it.
+  if (syscall(SYS_close_range, first, INT_MAX, 0) == 0) return;
+  // Linux before 5.9.
   for (int fd = first, end = sysconf(_SC_OPEN_MAX); fd < end; fd++) close(fd);
 }
 

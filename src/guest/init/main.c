@@ -83,9 +83,21 @@ static void on_child_signal(__attribute__((unused)) void *subject) {
   if (read(child_signals, &signal, sizeof signal) > 0) reap();
 }
 
+// runsc passes in only stdio, so the channel comes as stdin. And gVisor does not shield pid 1 from signals.
+static void start_in_gvisor(const char *uid, const char *gid) {
+  if (dup2(STDIN_FILENO, CHANNEL_FD) < 0 || dup2(STDOUT_FILENO, STDIN_FILENO) < 0) die("taking the channel");
+  // On a read-only /dev it would not open even /dev/null for writing, so the directories go to a user who never runs.
+  if (chown("/dev", 1, 1) < 0 || (chown("/dev/net", 1, 1) < 0 && errno != ENOENT)) die("closing /dev");
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, NULL);
+  become_user(uid, gid);
+}
+
 int main(int argc, char **argv) {
   if (argc > 1 && strcmp(argv[1], "probe") == 0) return probe(argv + 2);
   if (argc > 3 && strcmp(argv[1], "as") == 0) become_user(argv[2], argv[3]);
+  if (argc > 3 && strcmp(argv[1], "in-gvisor-as") == 0) start_in_gvisor(argv[2], argv[3]);
   if (argc > 2 && strcmp(argv[1], "machine") == 0) machine_boot(argv + 2);
   if (getpid() != 1) adopt_orphans();
 
@@ -96,7 +108,7 @@ int main(int argc, char **argv) {
   sigset_t children;
   sigemptyset(&children);
   sigaddset(&children, SIGCHLD);
-  sigprocmask(SIG_SETMASK, &children, NULL);
+  sigprocmask(SIG_BLOCK, &children, NULL);
   if ((child_signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK)) < 0) die("signalfd");
 
   for (;;) {

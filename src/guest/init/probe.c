@@ -46,7 +46,9 @@ static int hold_memory(const char *bytes) {
 
 static int is_read_only(const char *path) {
   struct statvfs filesystem;
-  return statvfs(path, &filesystem) == 0 && filesystem.f_flag & ST_RDONLY;
+  if (statvfs(path, &filesystem) == 0 && filesystem.f_flag & ST_RDONLY) return 1;
+  // gVisor reports no flags.
+  return error_of(access(path, W_OK)) == EROFS;
 }
 
 static int count_other_interfaces(UNUSED) {

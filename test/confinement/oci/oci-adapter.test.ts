@@ -121,11 +121,4 @@ describe.skipIf(!canRunImages)("oci", () => {
       /: process_run\ncordon: nowhere is not installed; /,
     );
   });
-
-  test.skipIf(!findProgram("runsc"))("gVisor, which cannot hold a command to its limits, runs nothing", async () => {
-    const { run, dir, leftovers } = await confineRig();
-    const ran = await run(on(busybox()), "touch ran", { env: { ...store.env, CORDON_OCI_RUNTIME: "runsc" } });
-    expect(ran).toMatchObject({ status: 2, stderr: expect.stringMatching(/: process_run\n.*has no --preserve-fds/) });
-    expect([readdirSync(dir), leftovers()]).toEqual([[], NOTHING]);
-  });
 });

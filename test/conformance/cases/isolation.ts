@@ -5,9 +5,16 @@ import { expect } from "vitest";
 import { PATIENTLY } from "../../support/cli.js";
 import type { Cases } from "../subject.js";
 
-const SETUID_WAYS = ["setuid-chmod", "setgid-fchmod", "setuid-creat", "setuid-open", "setuid-openat2", "setuid-mknod"];
+export const SETUID_WAYS = [
+  "setuid-chmod",
+  "setgid-fchmod",
+  "setuid-creat",
+  "setuid-open",
+  "setuid-openat2",
+  "setuid-mknod",
+];
 
-const setuidFiles = (directory) =>
+export const setuidFiles = (directory) =>
   readdirSync(directory).filter((name) => statSync(join(directory, name)).mode & 0o6000);
 
 export const isolation: Cases = {
