@@ -5,6 +5,7 @@ import type { Profile } from "../confinement/profile.js";
 /** How long a profile is remembered, and its spares kept, after its last use. */
 const IDLE_MS = 10_000;
 const SPARES_PER_PROFILE = 2;
+const SHORT_COMMAND_MS = 5;
 const MOST_PROFILES = 16;
 
 interface Shelf {
@@ -35,8 +36,10 @@ export class Spares {
     const spare = shelf?.spares.shift();
     if (shelf) {
       shelf.expiry.refresh();
-      // Later, so that this command is released before the next sandbox takes the CPU.
-      setImmediate(() => this.#restock(key, profile));
+      // Building takes the CPU from this command, so it waits unless the next command would find the shelf empty.
+      const restock = (): void => this.#restock(key, profile);
+      if (shelf.spares.length === 0) setImmediate(restock);
+      else setTimeout(restock, SHORT_COMMAND_MS).unref();
     } else if (profile.backend !== Backend.VM && this.#shelves.size < MOST_PROFILES) {
       // Only a second use shows that more will follow. A virtual machine holds too much memory to wait idle.
       this.#shelves.set(key, { workspace, spares: [], expiry: setTimeout(() => this.#clear(key), IDLE_MS).unref() });

@@ -1,4 +1,5 @@
-import { closeSync, constants, existsSync, mkdirSync, openSync, readdirSync, rmdirSync } from "node:fs";
+import { closeSync, constants, type Dirent, existsSync, mkdirSync, openSync, readdirSync, rmdirSync } from "node:fs";
+import { rmdir } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SpawnOptions } from "../../guest/guest-process.js";
 import { hasErrno } from "../../host/tree/errno.js";
@@ -12,6 +13,15 @@ export type GroupPaths = Record<Exclude<Controller, "cpu">, string> & { cpu?: st
 
 /** A process that outlives SIGKILL for this long is stuck in the kernel. */
 const KILL_PATIENCE_MS = 30_000;
+
+function listIfThere(directory: string): Dirent[] {
+  try {
+    return readdirSync(directory, { withFileTypes: true });
+  } catch (error) {
+    if (hasErrno(error, "ENOENT")) return [];
+    throw error;
+  }
+}
 
 /** One group on the host, on either cgroup version. */
 export class Cgroup implements ProcessTree {
@@ -87,7 +97,7 @@ export class Cgroup implements ProcessTree {
 
   /** The names of the groups directly beneath, in any hierarchy. */
   childNames(): string[] {
-    const entries = this.directories.filter(existsSync).flatMap((path) => readdirSync(path, { withFileTypes: true }));
+    const entries = this.directories.flatMap(listIfThere);
     return [...new Set(entries.filter((entry) => entry.isDirectory()).map((entry) => entry.name))];
   }
 
@@ -123,7 +133,7 @@ export class Cgroup implements ProcessTree {
   }
 
   async removeIfEmpty(): Promise<boolean> {
-    if (this.#removeDirectories()) return true;
+    if (await this.#removeDirectories()) return true;
     // Only an empty tree is taken apart, so that no process loses a limit.
     if (this.hostPids().length > 0) return false;
     for (const name of this.childNames()) await this.at(name).removeIfEmpty();
@@ -132,7 +142,7 @@ export class Cgroup implements ProcessTree {
 
   /** Kills every member, and removes this group and all beneath it. */
   async destroy(): Promise<void> {
-    if (this.#removeDirectories()) return;
+    if (await this.#removeDirectories()) return;
     await this.kill();
     await this.#retry("removed", () => this.removeIfEmpty());
   }
@@ -157,10 +167,11 @@ export class Cgroup implements ProcessTree {
     if (lacking.length > 0) writeControl(file, lacking.map((name) => `+${name}`).join(" "));
   }
 
-  #removeDirectories(): boolean {
+  /** Off the event loop, because the kernel has one lock for all changes to cgroups. */
+  async #removeDirectories(): Promise<boolean> {
     for (const directory of this.directories) {
       try {
-        rmdirSync(directory);
+        await rmdir(directory);
       } catch (error) {
         if (hasErrno(error, "EBUSY")) return false;
         if (!hasErrno(error, "ENOENT")) throw error;
