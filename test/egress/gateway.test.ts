@@ -113,8 +113,10 @@ test("a flood of denials is summed up past the rate, all before the exec's end, 
 test("programs that hoard connections and never read hold up neither the init nor much memory", async () => {
   let sent = 0;
   const block = Buffer.alloc(MIB);
+  // A server that never reads learns of a close only by writing, so after its flood it keeps a trickle going.
   const pour = (socket) => {
-    if (sent++ < 1024) socket.write(block, (error) => error || pour(socket));
+    const floods = sent++ < 1024;
+    socket.write(floods ? block : "x", (error) => error || setTimeout(pour, floods ? 0 : 50, socket));
   };
   using tap = await listening(createServer(pour));
   await using box = await cordon.sandbox({ allow: [tap.address] });
