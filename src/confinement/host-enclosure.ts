@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { Guest, type Hardening } from "../guest/guest.js";
 import { settlesWithin } from "../host/deferred.js";
 import type { Enclosure } from "./adapter.js";
@@ -13,7 +14,7 @@ const EXIT_PATIENCE_MS = 10_000;
 export class HostEnclosure implements Enclosure {
   readonly guest: Guest;
   #branches = 0;
-  #nextBranch: Cgroup | undefined;
+  #ahead: { tree: Cgroup; limits: GroupLimits } | undefined;
   #closing: Promise<void> | undefined;
 
   /** `cleanUp` removes what else the adapter made, after the last process has gone. */
@@ -43,21 +44,23 @@ export class HostEnclosure implements Enclosure {
 
   async branch(limits: GroupLimits): Promise<Cgroup> {
     if (this.#closing) throw new Error("the sandbox was closed");
-    const tree = this.#nextBranch ?? this.#makeBranch();
-    this.#nextBranch = undefined;
+    const ahead = this.#ahead;
+    this.#ahead = undefined;
     // Where commands keep coming, the next one's group is made while this one runs. It ends with the sandbox.
-    if (this.#branches > 1) setImmediate(() => this.#makeAhead());
-    tree.limit(limits);
-    return tree;
+    if (this.#branches > 0) setImmediate(() => this.#makeAhead(limits));
+    if (ahead && isDeepStrictEqual(ahead.limits, limits)) return ahead.tree;
+    await ahead?.tree.removeIfEmpty();
+    return this.#makeBranch(limits);
   }
 
-  #makeBranch(): Cgroup {
-    return this.whole.create(`exec-${++this.#branches}`);
+  #makeBranch(limits: GroupLimits): Cgroup {
+    if (this.#closing) throw new Error("the sandbox was closed");
+    return this.whole.create(`exec-${++this.#branches}`, limits);
   }
 
-  #makeAhead(): void {
+  #makeAhead(limits: GroupLimits): void {
     try {
-      if (!this.#closing) this.#nextBranch ??= this.#makeBranch();
+      this.#ahead ??= { tree: this.#makeBranch(limits), limits };
     } catch {
       // The next command makes its own, and reports the cause.
     }

@@ -20,6 +20,7 @@ void write_text(const char *path, const char *text);
 void enter_namespaces(void);
 // Takes a detached copy of the mounts at `path`. `mode` holds the letters that main.c lists.
 int copy_tree(const char *path, const char *mode, struct identity user);
+void forget_mounts(const char *path);
 void open_stage(void);
 int open_target(const char *target, bool directory, struct identity user);
 void stage_tree(int tree, const char *target, struct identity user);

@@ -4,6 +4,7 @@
 //
 //   join FILE                 moves into the cgroup that has this tasks or cgroup.procs file
 //   tree MODE PATH TARGET     shows PATH at TARGET beneath the stage. MODE: r read-only, w writable, o as its owner
+//   forget PATH               leaves the mounts at PATH out of the namespace, if it may
 //   directory TARGET          makes an empty directory there
 //   overlay OPTIONS TARGET    mounts an overlay there
 //   plain-overlay …           the same without nosuid and nodev, which runsc cannot keep when it remounts its root
@@ -36,7 +37,8 @@ static bool is(char **step, const char *word) { return strcmp(*step, word) == 0;
 static bool is_overlay(char **step) { return is(step, "overlay") || is(step, "plain-overlay"); }
 
 static char **next_step(char **step) {
-  int words = is(step, "join") || is(step, "directory") ? 2 : is_overlay(step) ? 3 : is(step, "tree") ? 4 : 0;
+  int words = is(step, "join") || is(step, "directory") || is(step, "forget") ? 2
+              : is_overlay(step) ? 3 : is(step, "tree") ? 4 : 0;
   errno = EINVAL;
   for (int i = 1; i <= words; i++) {
     if (!step[i]) words = 0;
@@ -56,6 +58,7 @@ static void build_stage(char **steps, char **end, struct identity user) {
   open_stage();
   for (char **step = steps; step < end; step = next_step(step)) {
     if (is(step, "tree")) stage_tree(trees[step - steps], step[3], user);
+    if (is(step, "forget")) forget_mounts(step[1]);
     if (is(step, "directory")) open_target(step[1], true, user);
     if (is_overlay(step)) stage_overlay(step[1], step[2], is(step, "plain-overlay"), user);
   }

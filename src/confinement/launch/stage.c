@@ -96,6 +96,11 @@ int copy_tree(const char *path, const char *mode, struct identity user) {
   return tree;
 }
 
+void forget_mounts(const char *path) {
+  enum { DETACH = 2 };
+  syscall(SYS_umount2, path, DETACH);
+}
+
 void open_stage(void) {
   if (mount_filesystem("tmpfs", STAGE, MS_NOSUID | MS_NODEV, "mode=0777") < 0) fail(EXIT_LAUNCH, "mounting", STAGE);
 }

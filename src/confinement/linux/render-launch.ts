@@ -42,5 +42,6 @@ export function renderLaunch(profile: Profile, bubblewrap: Bubblewrap, view: Sys
     ...mounts.flatMap(({ source, guest, writable }) => [writable ? "--bind" : "--ro-bind", source, guest]),
     ...["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--", system.init],
   ];
-  return staged ? launcherArgv(staging.steps, argv) : argv;
+  // bubblewrap reads the whole mount table again for each bind, and half of a host's mounts are beneath /sys.
+  return staged ? launcherArgv([...staging.steps, "forget", "/sys"], argv) : argv;
 }
