@@ -35,5 +35,7 @@ export function srtCli(directory) {
   const settings = join(directory, "srt.json");
   writeFileSync(settings, JSON.stringify(srtSettings(directory)));
   const program = packagePath("node_modules/@anthropic-ai/sandbox-runtime/dist/cli.js");
-  return () => succeed(process.execPath, [program, "--settings", settings, TRUE], { cwd: directory });
+  // It leaves a socket in the temporary directory after each run.
+  const options = { cwd: directory, env: { ...process.env, TMPDIR: directory } };
+  return () => succeed(process.execPath, [program, "--settings", settings, TRUE], options);
 }
