@@ -20,7 +20,7 @@ export class DoctorCommand extends CordonCommand {
   protected run(): Promise<number> {
     // After Ctrl-C the probes still finish, so that they leave nothing behind.
     return untilInterrupted(async (signal) => {
-      const { probeHost } = await import("../../src/confinement/probe-host.js");
+      const { probeHost } = await import("../../src/machine/probe-host.js");
       const adapters = await probeHost();
       signal.throwIfAborted();
       const facts = adapters.find(({ backend }) => backend === Backend.LINUX)?.facts;

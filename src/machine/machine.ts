@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { machine as architecture, release } from "node:os";
-import { clone, create, toBinary } from "@bufbuild/protobuf";
+import { create, toBinary } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { Backend, type Capability, CapabilitySchema, FactsSchema, type Miss } from "../../gen/es/cordon/v1/facts_pb.js";
 import { type Snapshot, SnapshotSchema } from "../../gen/es/cordon/v1/machine_pb.js";
@@ -11,6 +11,7 @@ import type { Profile } from "../confinement/profile.js";
 import { cordonVersion } from "../host/installation.js";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
 import { type DaemonSite, openDaemonSite } from "./daemon-site.js";
+import { withQuota } from "./with-quota.js";
 
 /** An adapter that could not serve is probed again after this long, so that a cure needs no restart. */
 const RETRY_MS = 5000;
@@ -62,15 +63,8 @@ export class Machine {
     const probing = Promise.all(this.#adapters.map((adapter) => this.#capability(adapter)));
     const [probed, quotaMiss] = await Promise.all([probing, this.probeQuota()]);
     const hash = createHash("sha256");
-    const adapters = probed.map((found) => {
-      const capability = clone(CapabilitySchema, found);
-      const facts = capability.facts ?? create(FactsSchema);
-      // A quota is the workspace's, so it holds under every adapter that shows one.
-      if (facts.workspace && quotaMiss) capability.misses.push(quotaMiss);
-      else if (facts.workspace) facts.storageQuota = true;
-      hash.update(toBinary(CapabilitySchema, { ...capability, misses: [] }));
-      return capability;
-    });
+    const adapters = probed.map((found) => withQuota(found, quotaMiss));
+    for (const capability of adapters) hash.update(toBinary(CapabilitySchema, { ...capability, misses: [] }));
     return create(SnapshotSchema, {
       digest: `sha256:${hash.digest("hex")}`,
       version: cordonVersion(),

@@ -248,6 +248,7 @@ test("doctor and machine list every adapter: local with its facts, and with why 
   for (const { observation } of [host, daemon]) {
     expect(observation.adapters.map(({ backend }) => backend)).toEqual(["linux", "oci", "vm", "local"]);
   }
+  expect(host.facts).toEqual(daemon.facts);
   expect(host.observation.adapters[3].facts).toEqual({ process_run: true, host_network: true });
   expect(daemon.observation.adapters[3].facts).toEqual({});
   expect(daemon.observation.adapters[3].misses).toMatchObject([{ cure: expect.stringContaining("--local") }]);

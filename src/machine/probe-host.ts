@@ -2,12 +2,15 @@ import { mkdtemp, realpath } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { Capability } from "../../gen/es/cordon/v1/facts_pb.js";
+import { confiningAdapters } from "../confinement/adapters.js";
+import { ownGroup } from "../confinement/cgroup/owned-group.js";
+import { LocalAdapter } from "../confinement/local/local-adapter.js";
+import { Obstacle } from "../confinement/obstacle.js";
 import { requireNativeParts } from "../host/installation.js";
 import { removeTree } from "../host/tree/remove-tree.js";
-import { confiningAdapters } from "./adapters.js";
-import { ownGroup } from "./cgroup/owned-group.js";
-import { LocalAdapter } from "./local/local-adapter.js";
-import { Obstacle } from "./obstacle.js";
+import { probeQuota } from "../workspace/storage/probe-quota.js";
+import { WorkspaceDirectory } from "../workspace/storage/workspace-directory.js";
+import { withQuota } from "./with-quota.js";
 
 /** What a daemon started here and now would find, and last what an unconfined run would. */
 export async function probeHost(): Promise<Capability[]> {
@@ -17,7 +20,8 @@ export async function probeHost(): Promise<Capability[]> {
   try {
     const group = owned instanceof Obstacle ? owned : owned.group;
     const adapters = [...confiningAdapters({ group, scratch }), new LocalAdapter()];
-    return await Promise.all(adapters.map((adapter) => adapter.probe()));
+    const quotaMiss = await probeQuota(new WorkspaceDirectory(join(scratch, "quota")));
+    return await Promise.all(adapters.map(async (adapter) => withQuota(await adapter.probe(), quotaMiss)));
   } finally {
     if (!(owned instanceof Obstacle)) await owned.release();
     await removeTree(scratch);
