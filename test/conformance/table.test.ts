@@ -4,11 +4,8 @@ import { FactsSchema } from "../../gen/es/cordon/v1/facts_pb.js";
 import { packagePath } from "../../src/host/installation.js";
 import { OFFERED } from "./offered.js";
 
-/** With its columns aligned, as the formatter leaves them. */
 function tableOf(head, rows) {
-  const widths = head.map((_, column) => Math.max(...[head, ...rows].map((cells) => cells[column].length)));
-  const line = (cells) => `| ${cells.map((cell, column) => cell.padEnd(widths[column])).join(" | ")} |\n`;
-  return [head, widths.map((width) => "-".repeat(width)), ...rows].map(line).join("");
+  return [head, head.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |\n`).join("");
 }
 
 // `npx vitest run test/conformance/table --update` writes it.
@@ -25,7 +22,7 @@ test("the manual's table of adapters and facts is the suite's", async () => {
   const table = tableOf(head, rows);
   const page = packagePath("docs/adapters.md");
   const text = readFileSync(page, "utf8");
-  const old = /^\| fact +\|.*\n(\|.*\n)*/m;
+  const old = /^\| fact \|.*\n(\|.*\n)*/m;
   expect(text).toMatch(old);
   await expect(text.replace(old, table)).toMatchFileSnapshot(page);
 });
