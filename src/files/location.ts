@@ -1,9 +1,9 @@
 import { chmodSync, chownSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import type { FileEntry } from "../../gen/es/cordon/v1/file_pb.js";
+import { ignoring } from "../host/errno.js";
 import { sandboxIdentity } from "../host/sandbox-identity.js";
 import { Cursor } from "../host/tree/cursor.js";
-import { ignoring } from "../host/tree/errno.js";
 import { describe, linkTarget, quoted } from "../host/tree/file-entry.js";
 import { pacer } from "../host/tree/pacer.js";
 import { Access, type Name, Pin } from "../host/tree/pin.js";

@@ -1,4 +1,4 @@
-import { hasErrno } from "../host/tree/errno.js";
+import { hasErrno } from "../host/errno.js";
 import { RefusalCode, RefusalError, refuse } from "../refusal/refusal-error.js";
 import type { Caller } from "../store/caller.js";
 import { diskLow } from "../workspace/storage/disk-guard.js";

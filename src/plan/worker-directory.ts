@@ -1,9 +1,9 @@
 import type { KeyObject } from "node:crypto";
 import { type BigIntStats, fchownSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { hasErrno } from "../host/errno.js";
 import type { Identity } from "../host/sandbox-identity.js";
 import { StartupError } from "../host/startup-error.js";
-import { hasErrno } from "../host/tree/errno.js";
 import { Pin } from "../host/tree/pin.js";
 import { RefusalCode, refuse } from "../refusal/refusal-error.js";
 import { ENGAGEMENT, type Engagement, INVENTORY, type Inventory, parseDocument } from "./documents/document.js";

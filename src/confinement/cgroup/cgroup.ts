@@ -2,7 +2,7 @@ import { closeSync, constants, type Dirent, existsSync, mkdirSync, openSync, rea
 import { rmdir } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { SpawnOptions } from "../../guest/guest-process.js";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 import type { Counters, ProcessTree } from "../process-tree.js";
 import type { GroupLimits } from "../profile.js";
 import { readControl, writeControl } from "./control-file.js";

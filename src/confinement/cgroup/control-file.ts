@@ -1,5 +1,5 @@
 import { closeSync, constants, openSync, readFileSync, writeSync } from "node:fs";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 
 /** Never creates the file, so a directory that is no cgroup cannot pass for one. */
 export function writeControl(path: string, value: string): void {

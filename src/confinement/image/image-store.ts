@@ -14,8 +14,8 @@ import {
 } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
+import { hasErrno } from "../../host/errno.js";
 import { tryLock } from "../../host/syscalls.js";
-import { hasErrno } from "../../host/tree/errno.js";
 import { removeTree } from "../../host/tree/remove-tree.js";
 import { RefusalCode, type RefusalError, refuse } from "../../refusal/refusal-error.js";
 import { hasDeadOwner, ownerName } from "../cgroup/owner-name.js";

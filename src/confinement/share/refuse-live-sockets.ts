@@ -1,7 +1,7 @@
 import { constants } from "node:fs";
 import { open, readdir } from "node:fs/promises";
 import { connect } from "node:net";
-import { hasErrno, ignoring } from "../../host/tree/errno.js";
+import { hasErrno, ignoring } from "../../host/errno.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
 
 const MOST_ENTRIES = 2_000_000;

@@ -1,7 +1,7 @@
 import { statSync } from "node:fs";
 import { type GuestMachine, MountFlag } from "../../guest/guest-machine.js";
+import { ignoring } from "../../host/errno.js";
 import { isWithin } from "../../host/is-within.js";
-import { ignoring } from "../../host/tree/errno.js";
 import { memoryDirectories } from "../memory-directories.js";
 import { GUEST_HOSTNAME, type Profile } from "../profile.js";
 import type { StagedMount } from "../share/staging.js";

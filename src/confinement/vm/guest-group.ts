@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { GuestMachine } from "../../guest/guest-machine.js";
 import type { SpawnOptions } from "../../guest/guest-process.js";
-import { hasErrno, ignoring } from "../../host/tree/errno.js";
+import { hasErrno, ignoring } from "../../host/errno.js";
 import { readGauge, V2 } from "../cgroup/dialect.js";
 import type { Counters, ProcessTree } from "../process-tree.js";
 import type { GroupLimits } from "../profile.js";

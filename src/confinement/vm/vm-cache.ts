@@ -3,7 +3,7 @@ import { constants, existsSync, readFileSync } from "node:fs";
 import { access, mkdir, open, readdir, rename, rm, stat, utimes, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
-import { hasErrno, ignoring } from "../../host/tree/errno.js";
+import { hasErrno, ignoring } from "../../host/errno.js";
 import { Obstacle } from "../obstacle.js";
 import type { Accelerator } from "./shape.js";
 

@@ -3,7 +3,7 @@ import { readlinkSync } from "node:fs";
 import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { type FileEntry, FileEntrySchema, FileKind } from "../../../gen/es/cordon/v1/file_pb.js";
-import { ignoring } from "./errno.js";
+import { ignoring } from "../errno.js";
 import type { Name, Pin } from "./pin.js";
 
 /** All permission bits but setuid and setgid. */

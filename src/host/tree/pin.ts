@@ -1,6 +1,6 @@
 import { type BigIntStats, chmodSync, closeSync, constants, fstatSync, openSync, readdirSync } from "node:fs";
 import { readdir } from "node:fs/promises";
-import { ignoring } from "./errno.js";
+import { ignoring } from "../errno.js";
 import { QUICK_BYTES } from "./pacer.js";
 
 const O_PATH = 0o10000000;

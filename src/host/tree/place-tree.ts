@@ -1,7 +1,7 @@
 import { rename, unlink } from "node:fs/promises";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
+import { hasErrno } from "../errno.js";
 import { Cursor } from "./cursor.js";
-import { hasErrno } from "./errno.js";
 import { quoted } from "./file-entry.js";
 import { pacer } from "./pacer.js";
 import { Access, type Name, type Pin } from "./pin.js";

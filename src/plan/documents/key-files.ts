@@ -1,5 +1,5 @@
 import { closeSync, fsyncSync, openSync, rmSync, writeFileSync } from "node:fs";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
 import { generateKeys, unusableKey } from "./keys.js";
 

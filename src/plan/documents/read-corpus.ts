@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { constants } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 import { nameOf } from "../../host/tree/file-entry.js";
 import { Pin } from "../../host/tree/pin.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";

@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, readlinkSync, statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 import { Pin } from "../../host/tree/pin.js";
 import { RefusalCode, refuse } from "../../refusal/refusal-error.js";
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { create } from "@bufbuild/protobuf";
 import { type Miss, MissSchema } from "../../../gen/es/cordon/v1/facts_pb.js";
 import { StorageSchema } from "../../../gen/es/cordon/v1/workspace_pb.js";
-import { ignoring } from "../../host/tree/errno.js";
+import { ignoring } from "../../host/errno.js";
 import type { WorkspaceDirectory } from "./workspace-directory.js";
 
 const BYTES = 65536;

@@ -1,5 +1,5 @@
 import { execFile } from "node:child_process";
-import { hasErrno } from "../../host/tree/errno.js";
+import { hasErrno } from "../../host/errno.js";
 
 // These run as root, so the caller's PATH has no say.
 const ENVIRONMENT = { PATH: "/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin", LC_ALL: "C" };

@@ -1,5 +1,5 @@
 import { constants, lstatSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { ignoring } from "../../host/tree/errno.js";
+import { ignoring } from "../../host/errno.js";
 import { pacer } from "../../host/tree/pacer.js";
 
 /** What some processes had written at one moment. */

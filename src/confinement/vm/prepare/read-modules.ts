@@ -1,6 +1,6 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { ignoring } from "../../../host/tree/errno.js";
+import { ignoring } from "../../../host/errno.js";
 import { Obstacle } from "../../obstacle.js";
 import { decompress } from "./decompress.js";
 
