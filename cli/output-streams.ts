@@ -2,6 +2,8 @@ import type { Writable } from "node:stream";
 
 /** The status of a program that SIGPIPE ended. */
 export const CLOSED_PIPE_STATUS = 141;
+/** Nobody reads any more, so a program that ignores SIGPIPE gets little time. */
+export const CLOSED_PIPE_GRACE_MS = 500;
 
 /** Resolves once the stream has passed the data on, so awaiting it is backpressure. */
 export function write(stream: Writable, data: string | Uint8Array): Promise<void> {

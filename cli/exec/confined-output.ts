@@ -2,10 +2,8 @@ import type { BaseContext } from "clipanion";
 import { Signal } from "../../gen/es/cordon/v1/command_pb.js";
 import { OutputCollector } from "../../src/client/output-collector.js";
 import type { OutputTaker } from "../../src/confine/confined-run.js";
-import { isClosedPipe, write } from "../output-streams.js";
+import { CLOSED_PIPE_GRACE_MS, isClosedPipe, write } from "../output-streams.js";
 
-// Nobody reads any more, so a program that ignores SIGPIPE gets little time.
-const CLOSED_PIPE_GRACE_MS = 500;
 const NEWLINE = 0x0a;
 
 /** Where the output of `confine run` goes: on to this process's streams, or, for JSON, into a bounded record. */

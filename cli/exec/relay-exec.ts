@@ -7,13 +7,11 @@ import type { ExecHandle, SignalName } from "../../src/client/exec-handle.js";
 import type { Outcome } from "../../src/client/outcome.js";
 import { streamExec } from "../../src/client/stream-exec.js";
 import { type Interrupt, Interrupted, onInterrupt } from "../interrupts.js";
-import { CLOSED_PIPE_STATUS, isClosedPipe } from "../output-streams.js";
+import { CLOSED_PIPE_GRACE_MS, CLOSED_PIPE_STATUS, isClosedPipe } from "../output-streams.js";
 import { JsonSink, LiveSink, type OutputSink } from "./output-sink.js";
 import type { Terminal } from "./terminal.js";
 
 const INTERRUPT_GRACE_MS = 5000;
-// Nobody reads any more, so a program that ignores SIGPIPE gets little time.
-const CLOSED_PIPE_GRACE_MS = 500;
 const LAST_WAIT_MS = 2000;
 
 /** Runs a command as if it were local: its streams, signals and status are this process's. */

@@ -28,7 +28,7 @@ const LEASE_TTL_MS = 30_000n;
 const SHUTDOWN_GRACE_MS = 1000;
 const { createSandbox, renewSandbox, shutdownSandbox } = SandboxService.method;
 
-export function isSandboxGone(error: unknown): error is CordonError {
+function isSandboxGone(error: unknown): error is CordonError {
   return error instanceof CordonError && error.code === "sandbox.not-running";
 }
 

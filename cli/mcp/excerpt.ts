@@ -4,7 +4,7 @@ const NEWLINE = 0x0a;
 const isContinuation = (byte = 0): boolean => byte >> 6 === 0b10;
 
 /** Drops a last character whose remaining bytes have not come yet. */
-export function wholeCharacters(bytes: Buffer): Buffer {
+function wholeCharacters(bytes: Buffer): Buffer {
   let lead = bytes.length - 1;
   while (lead > bytes.length - 4 && isContinuation(bytes[lead])) lead--;
   const needed = Math.clz32(~((bytes[lead] ?? 0) << 24));

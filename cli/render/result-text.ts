@@ -21,7 +21,7 @@ export function lineText({ observation, ...rest }: PlainObject): string {
   return `${printable(pairs.join(" "))}\n`;
 }
 
-export function recordTable(records: PlainObject[], columns: string[] = []): string {
+function recordTable(records: PlainObject[], columns: string[] = []): string {
   const filled = (): string[] => [...new Set(records.flatMap((record) => leaves(record).map(([key]) => key)))];
   const shown = columns.length > 0 ? columns : filled();
   if (shown.length === 0) return "";

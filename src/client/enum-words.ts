@@ -7,7 +7,7 @@ export function enumWord(value: DescEnumValue): string {
 }
 
 /** Every word of an enum but that of its zero value, which stands for "not given". */
-export function enumWords(schema: DescEnum): string[] {
+function enumWords(schema: DescEnum): string[] {
   return schema.values.filter((value) => value.number !== 0).map(enumWord);
 }
 

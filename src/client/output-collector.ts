@@ -1,5 +1,5 @@
 /** How much of each stream is collected unless the caller says otherwise: the same as the daemon records. */
-export const COLLECTED_BYTES = 1024 * 1024;
+const COLLECTED_BYTES = 1024 * 1024;
 
 /** Keeps the head and the tail of one stream within a bound, and counts what falls between. */
 export class OutputCollector {

@@ -1,8 +1,6 @@
-import { nameOf, quoted } from "../host/tree/file-entry.js";
+import { NAME_MAX, nameOf, quoted } from "../host/tree/file-entry.js";
 import type { Name } from "../host/tree/pin.js";
 import { RefusalCode, type RefusalError, refuse } from "../refusal/refusal-error.js";
-
-const NAME_MAX = 255;
 
 /** The bytes of the path that a request names. */
 export function requestedPath({ path, rawPath }: { path: string; rawPath: Uint8Array }): Name {

@@ -5,7 +5,7 @@ export interface Identity {
 
 // Above the accounts that distributions hand out, and below systemd's dynamic users.
 const DEFAULT_ID = 60999;
-const HIGHEST_ID = 2 ** 31 - 1;
+export const HIGHEST_ID = 2 ** 31 - 1;
 
 /** Whom the host sees commands run as, and so who must own everything in a workspace. */
 export function sandboxIdentity(): Identity {

@@ -6,7 +6,7 @@ import type { HostClock } from "../../src/lease/host-clock.js";
 import { ControlPlane } from "../../src/ledger/control-plane.js";
 
 /** A host's uptime, moved by hand. */
-export class FakeClock implements HostClock {
+class FakeClock implements HostClock {
   #boots = 0;
   #uptime = 5000;
   readonly #timers = new Set<{ due: number; callback: () => void }>();

@@ -10,7 +10,7 @@ export interface Rule {
   when?: Condition[];
 }
 
-const EPERM = 1;
+export const EPERM = 1;
 export const ENOSYS = 38;
 const EAFNOSUPPORT = 97;
 const CLONE_NEWUSER = 0x1000_0000;

@@ -1,9 +1,8 @@
 import type { Profile } from "../profile.js";
 import { compileFilter } from "../seccomp/compile-filter.js";
 import { sharesWrites } from "../seccomp/filter-for.js";
-import { type Rule, seccompRules } from "../seccomp/rules.js";
+import { EPERM, type Rule, seccompRules } from "../seccomp/rules.js";
 
-const EPERM = 1;
 const SETGID = 0o2000;
 
 const qemuRules: Rule[] = [

@@ -8,6 +8,7 @@ import type { Name, Pin } from "./pin.js";
 
 /** All permission bits but setuid and setgid. */
 export const KEPT_MODE = 0o1777;
+export const NAME_MAX = 255;
 
 /** A Timestamp holds the years 1 to 9999, and a command can give a file any time. */
 const EARLIEST_MS = Date.parse("0001-01-01T00:00:00Z");

@@ -7,13 +7,12 @@ import { RefusalCode, type RefusalError, refuse } from "../../refusal/refusal-er
 import { hasErrno } from "../errno.js";
 import type { Identity } from "../sandbox-identity.js";
 import { Cursor } from "./cursor.js";
-import { KEPT_MODE, nameOf, quoted } from "./file-entry.js";
+import { KEPT_MODE, NAME_MAX, nameOf, quoted } from "./file-entry.js";
 import { pacer, QUICK_BYTES } from "./pacer.js";
 import { Access, type Name, Pin } from "./pin.js";
 import type { TreePart } from "./read-tree.js";
 import { removeEntry } from "./remove-tree.js";
 
-const NAME_MAX = 255;
 const TARGET_MAX = 4095;
 
 const writeLater = promisify(fs.write);

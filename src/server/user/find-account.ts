@@ -1,6 +1,6 @@
 import { spawnSync } from "node:child_process";
 import { findProgram } from "../../host/find-program.js";
-import type { Identity } from "../../host/sandbox-identity.js";
+import { HIGHEST_ID, type Identity } from "../../host/sandbox-identity.js";
 import { StartupError } from "../../host/startup-error.js";
 
 /** Whom `--user` names. A bare uid has no name and no home. */
@@ -8,8 +8,6 @@ export interface Account extends Identity {
   name?: string;
   home?: string;
 }
-
-const HIGHEST_ID = 2 ** 31 - 1;
 
 /** Through the system's own lookup, so that accounts from a directory service count. */
 export function findAccount(user: string): Account {
