@@ -5,9 +5,9 @@ import { Command } from "../../../src/confinement/command/command.js";
 import { LinuxAdapter } from "../../../src/confinement/linux/linux-adapter.js";
 import { GATE_TOKEN } from "../../../src/guest/frame.js";
 import { pipe } from "../../../src/host/syscalls.js";
-import { testSite } from "../../support/site.js";
+import { siteWithProfile } from "../../support/site-with-profile.js";
 
-const { site, profile, close } = await testSite();
+const { site, profile, close } = await siteWithProfile();
 afterAll(close);
 const adapter = new LinuxAdapter(site);
 await adapter.probe();

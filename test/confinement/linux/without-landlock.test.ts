@@ -6,10 +6,10 @@ import { afterAll, expect, test } from "vitest";
 import { ShareMode } from "../../../gen/es/cordon/v1/sandbox_pb.js";
 import { collect } from "../../../src/confinement/command/collect.js";
 import { LinuxAdapter } from "../../../src/confinement/linux/linux-adapter.js";
-import { testSite } from "../../support/site.js";
+import { siteWithProfile } from "../../support/site-with-profile.js";
 import { scratchDirectory } from "../../support/trees.js";
 
-const { site, profile, close } = await testSite();
+const { site, profile, close } = await siteWithProfile();
 afterAll(close);
 const adapter = new LinuxAdapter(site, false);
 const { facts } = await adapter.probe();
