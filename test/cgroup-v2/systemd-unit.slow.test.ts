@@ -13,7 +13,7 @@ const BOOT = `
   for directory in /usr/local /var; do mount -t tmpfs -o mode=755 new $directory; done
   mkdir -p /usr/local/bin /var/lib /etc/cordon /run/units/cordon.service.d
   ln -s /opt/node /usr/local/bin/node
-  ln -s /opt/cordon/dist/cordon.js /usr/local/bin/cordon
+  ln -s /opt/cordon/dist/cordon.cjs /usr/local/bin/cordon
   # The guest's root directory belongs to this user alone.
   sed -i s/^sandbox:/cordon:/ /etc/passwd /etc/group
   echo "$USERS" | systemd-sysusers -
