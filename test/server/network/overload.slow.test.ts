@@ -154,13 +154,15 @@ test("messages of a million empty parts are refused before they are decoded", as
     [grpcFrame(gzipSync(emptyShares), true), GZIP],
     [grpcFrame(Buffer.from(`{"shares":[${"{},".repeat(1e6)}{}]}`)), { "content-type": "application/grpc+json" }],
   ];
-  const calls = times(12, (at) => {
-    const [body, headers] = forms[at % forms.length];
+  const send = ([body, headers]) => {
     const { stream, ended } = openCall(session, "SandboxService/CreateSandbox", loud.secret, headers);
     stream.resume().end(body);
     return ended;
-  });
-  expect(tally(await Promise.all(calls))).toEqual({ "request.too-large": 12 });
+  };
+  // In rounds, because twelve at once can reach the caller's buffered bytes first.
+  const codes = [];
+  for (let round = 0; round < 4; round++) codes.push(...(await Promise.all(forms.map(send))));
+  expect(tally(codes)).toEqual({ "request.too-large": 12 });
   await expectServing();
 });
 
