@@ -143,6 +143,13 @@ test("a call that is cancelled while its message inflates counts until that is o
     await promisify(session.ping.bind(session))();
     for (const { stream } of calls) stream.close(constants.NGHTTP2_CANCEL);
   }
+  // What still inflates outlasts its call, and is then given back: most of the caller's 64 MiB fits again.
+  const manyAtOnce = async () => {
+    const calls = times(12, () => openCall(session, "ExecService/Run", loud.secret, GZIP));
+    for (const { stream } of calls) stream.resume().end(body);
+    return tally(await Promise.all(calls.map(({ ended }) => ended)));
+  };
+  await expect.poll(manyAtOnce, PATIENTLY).toEqual({ "request.invalid": 12 });
   await expectServing();
 });
 
