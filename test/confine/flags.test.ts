@@ -3,6 +3,7 @@ import { chownSync, existsSync, mkdirSync, readFileSync, statSync, symlinkSync, 
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { mustBeNamed } from "../../src/confine/choose-directory.js";
+import { canBeRoot } from "../support/can-be-root.js";
 import { startProcess } from "../support/cli.js";
 import { confineRig, LOCAL, NOTHING } from "../support/confine.js";
 import { canSwitchUser, ordinaryUser } from "../support/ordinary-user.js";
@@ -21,7 +22,7 @@ describe("--dir", () => {
     expect(readFileSync(join(dir, name, "file"), "utf8")).toBe("x\nx\nx\n");
   });
 
-  test.skipIf(process.getuid() !== 0)("gives what is written to its owner, whoever that is", async () => {
+  test.skipIf(!canBeRoot)("gives what is written to its owner, whoever that is", async () => {
     const { run, dir } = await confineRig();
     for (const [uid, gid] of [
       [0, 0],

@@ -6,7 +6,8 @@ import { readConfig } from "../../src/config/read-config.js";
 import { keyId } from "../../src/plan/documents/keys.js";
 import { dedicate } from "../../src/server/dedicate.js";
 import { Provisioned } from "../plan/provisioned.js";
-import { isRoot, startWorker, TestWorker } from "../plan/test-worker.js";
+import { startWorker, TestWorker } from "../plan/test-worker.js";
+import { canBeRoot } from "../support/can-be-root.js";
 import { cli } from "../support/cli.js";
 import { startDaemon } from "../support/daemon.js";
 import { canSwitchUser, ordinaryUser } from "../support/ordinary-user.js";
@@ -22,7 +23,7 @@ async function provisioned() {
   return { owner, open };
 }
 
-test.skipIf(!isRoot)("a worker does not serve as root, and makes nothing when it says so", async () => {
+test.skipIf(!canBeRoot)("a worker does not serve as root, and makes nothing when it says so", async () => {
   const { owner } = await provisioned();
   const { status, stderr } = await cli(["serve", "--worker-dir", "worker", "--state-dir", "state"], {
     cwd: owner.root,
